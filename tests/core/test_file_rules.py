@@ -73,7 +73,9 @@ def node(name, **traits):
 def test_the_publisher_is_a_node_that_may_write_there(to, is_remote, publisher):
     nodes = [node("old", capabilities=()), node("new"), node("sharing", shared=("/nfs",))]
     context = Context(directory="/nfs/p", environment={}, publish=Publish(to), is_foreign=is_remote)
-    chosen = publishing.choose_publisher([*nodes, node("own", is_local=True)], [], context, None)
+    chosen = publishing.choose_publisher(
+        [*nodes, node("own", is_local=True)], [], context, publishing.Owner()
+    )
     assert (chosen and chosen.id) == publisher
 
 
@@ -96,7 +98,7 @@ def test_outputs_go_to_a_node_that_acts_as_their_submitter_even_if_it_must_recon
     known = [*connected, acting]
     context = Context(directory="/nfs/p", environment={})
     chosen = publishing.choose_publisher(
-        known if is_connected else connected, known, context, account
+        known if is_connected else connected, known, context, publishing.Owner(account)
     )
     assert (chosen and chosen.id) == publisher
 

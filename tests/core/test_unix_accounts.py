@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from surefoot.core.files.publishing import choose_publisher
+from surefoot.core.files.publishing import Owner, choose_publisher, has_publisher_for
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import BadInput, Forbidden
 from surefoot.node.agent.command_builder import Places, StepTemplate
@@ -19,6 +19,7 @@ from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.nodes.outbound import start_orders
 from surefoot.server.routes.users import change_account
 from surefoot.spec.batch import Context
+from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.unix_accounts import parse_unix_account
 
 FARM = Places("ash", "/w", keeper_folder="/k", runs_as_submitter=True)
@@ -152,7 +153,17 @@ def test_outputs_are_published_by_a_node_that_is_known_to_have_the_account(sim):
     join(sim, "birch")
     nodes = [sim.state.nodes["birch"], sim.state.nodes["ash"]]
     context = Context(directory="/home/ada", environment={})
-    assert choose_publisher(nodes, nodes, context, "ada").id == "ash"
+    assert choose_publisher(nodes, nodes, context, Owner("ada")).id == "ash"
+
+
+def test_the_client_publishes_if_only_a_plain_node_shares_an_accounts_destination(sim):
+    join(sim, "plain", as_submitter=False)
+    asked = sim.state.nodes.values(), "/home/ada", SubmitterMode.REMOTE
+    assert has_publisher_for(*asked, "ada")
+    join(sim, "ash")
+    assert has_publisher_for(*asked, "ada")
+    sim.state.nodes["ash"].traits = replace(sim.state.nodes["ash"].traits, shared=())
+    assert has_publisher_for(*asked, None) and not has_publisher_for(*asked, "ada")
 
 
 def test_a_job_fails_once_every_node_has_refused_its_account(sim):
@@ -179,15 +190,13 @@ def test_a_job_whose_last_good_node_has_gone_says_how_to_try_the_others_again(si
     assert sim.assigned()
 
 
-@pytest.mark.parametrize(
-    ("needs", "cause"),
-    [({"runtimes": ("podman",)}, "no containers"), ({"capabilities": ("conda",)}, "no conda")],
-)
-def test_what_the_agent_would_prepare_as_root_is_kept_off_such_a_node(sim, needs, cause):
+def test_a_tes_task_is_kept_off_such_a_node_but_an_image_is_not(sim):
     give(sim, "ada", "ada")
     join(sim, "ash")
-    step = sim.state.batches[int(sim.submit())].steps[0]
-    assert cause in sim.state.nodes["ash"].unmet_constraint(step.constraints._replace(**needs))
+    step, node = sim.state.batches[int(sim.submit())].steps[0], sim.state.nodes["ash"]
+    with_image = step.constraints._replace(runtimes=("podman",), capabilities=("conda",))
+    assert node.unmet_constraint(with_image) is None
+    assert "no TES tasks" in node.unmet_constraint(with_image._replace(is_tes_task=True))
 
 
 def test_the_agent_refuses_a_job_from_a_server_that_names_no_account(sim):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from surefoot.node.container_programs import Programs
 from surefoot.node.files import stage_out, url_inputs
 from surefoot.node.files.attempt_tracker import Manifest, StagedAttempt
 from surefoot.node.files.closed_objects import ClosedObjects
@@ -18,8 +19,9 @@ from surefoot.node.files.object_cache import ObjectCache
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.keeper import workspace
 from surefoot.node.keeper.own_folder import OwnFolder
-from surefoot.node.keeper.protocol import Ending
+from surefoot.node.keeper.protocol import Ending, KeeperOrder, KeeperPlan
 from surefoot.node.keeper.returns import JobReturns
+from surefoot.node.keeper.spawn import CannotStart, Confines, Spawner
 from surefoot.protocol.link import Ended, Publication
 from surefoot.protocol.states import Reason
 from surefoot.spec import url_access
@@ -285,3 +287,58 @@ def test_a_mount_follows_a_swapped_symlink_only_as_far_as_the_account_could(root
         (root / "ada/at").touch()
     said = subprocess.check_output([sys.executable, "-c", script], text=True)
     assert said.splitlines() == ["Permission denied", "No such file or directory", "own True"]
+
+
+@pytest.mark.parametrize("link", ["self/fd/{fd}", "{pid}/task/{pid}/fd/{fd}", "self/cwd"])
+def test_no_link_in_proc_lets_an_account_list_or_write_past_a_closed_directory(
+    root, objects, monkeypatch, link
+):
+    (drop := root / "bob/drop").mkdir()
+    drop.chmod(0o777)
+    (drop / "names").mkdir()
+    monkeypatch.chdir(drop)
+    file = File("out/frame", *objects.store_stream([b"a frame"]))
+    order = Publication(1, f"{root}/ada/", [file.path], [file], [], 1)
+    held = os.open(drop, os.O_RDONLY)
+    with acting_as(ACCOUNT):
+        (root / "ada/out").symlink_to("/proc/" + link.format(fd=held, pid=os.getpid()))
+        (outcome,) = publish([order], objects, objects.digests)
+        with pytest.raises(url_inputs.CannotFetch, match="Permission denied"):
+            url_inputs.find(f"{root}/ada/out/", {}, ObjectCache(objects, is_cache=False))
+    assert os.listdir(root / "ada/out") == ["names"]
+    os.close(held)
+    assert "Permission denied" in outcome.error
+
+
+def test_an_account_sees_a_file_system_that_was_mounted_later_but_never_a_second_proc(root):
+    script = f"""if True:
+        import os, subprocess
+        from surefoot.storage.local.account_rights import acting_as
+        from surefoot.storage.local.unix_accounts import UnixAccount
+        for mount in ("true", "mount -t tmpfs none $0; touch $0/self", "mount -t proc none $0"):
+            subprocess.run(["sh", "-ec", mount, "{root}/agent"], check=True)
+            with acting_as({ACCOUNT!r}):
+                print(os.path.exists("{root}/agent/self"))
+    """
+    said = subprocess.check_output(["unshare", "--mount", sys.executable, "-c", script])
+    assert said.split() == [b"False", b"True", b"False"]
+
+
+def test_a_job_cannot_start_in_a_directory_that_only_the_keepers_descriptor_leads_to(root):
+    (inner := root / "bob/inner").mkdir()
+    inner.chmod(0o755)
+    held, (reader, writer) = os.open(inner, os.O_RDONLY), os.pipe()
+    plan = KeeperPlan(b"/proc/self/fd/%d" % held, {}, 0o022, None, None, 1.0, 1 << 20, None)
+    order = KeeperOrder(1, 1, [b"true"], False, {}, 1000, 0, 0, 0)
+    with pytest.raises(CannotStart) as refusal:
+        Spawner(plan).spawn(order, Confines([(writer, 1), (writer, 2)], None, None, None, ACCOUNT))
+    for descriptor in (held, reader, writer):
+        os.close(descriptor)
+    assert "cannot change to the directory" in refusal.value.evidence
+
+
+def test_a_program_that_is_started_for_an_account_has_nothing_of_roots(root):
+    script = "grep -E '^(Uid|Gid|Groups|CapPrm):' /proc/self/status | cut -f2- | xargs; pwd"
+    with acting_as(ACCOUNT):
+        said = Programs((), {"PATH": os.defpath}).run("sh", "-c", script).stdout
+    assert said.split() == [*[str(ADA)] * 9, str(STUDIO), "0" * 16, "/"]

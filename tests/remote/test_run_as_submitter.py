@@ -177,10 +177,81 @@ def test_a_keeper_that_ran_jobs_as_root_gets_no_more_once_the_flag_is_given(sf, 
     assert ada("logs", 2).out == "ada\n" and sf.job("1").state == "succeeded"
 
 
+def test_a_job_keeps_its_account_when_its_agent_loses_the_flag(sf, cluster, accounts):
+    cluster.serve()
+    agent = accounts.agent("ash", cpus=2)
+    ada = accounts.user("ada")
+    ada.detach("--shell", f"WORK={ada.work}; {gate()}; id -un")
+    sf.until_counts("1", running=1)
+    kill(agent.pid)
+    flags = ("--shared", accounts.homes)
+    cluster.agent("ash", *flags, cpus=2, prefix=accounts.prefix, wait=False)
+    until(lambda: cluster.state_of("ash") == "draining")
+    ada.detach("--", "id", "-un")
+    ada.touch()
+    ada("wait", 2)
+    assert [ada("logs", batch).out for batch in (1, 2)] == ["ada\n", "root\n"]
+
+
+def test_a_schedule_runs_under_the_account_of_its_owner(sf, cluster, accounts):
+    cluster.serve()
+    accounts.agent("ash")
+    ada = accounts.user("ada")
+    sf("user", "set", "(owner)", "--account", "bob")
+    ada("schedule", "set", "s", "--cron", "* * * * * *", "--shell", f"id -un >> {ada.work}/who")
+    assert ada.until_words("who", 1)[0] == "ada"
+
+
+def test_outputs_wait_for_a_node_that_has_their_account_across_a_restart(sf, cluster, accounts):
+    cluster.serve()
+    cluster.agent("plain", "--shared", accounts.homes)
+    cluster.agent("ash", "--run-as-submitter", "--label", "has=ada", prefix=accounts.prefix)
+    sharing = accounts.agent("birch")
+    ada = accounts.user("ada")
+    script = f"WORK={ada.work}; {gate()}; touch o"
+    ada.detach("--label", "has=ada", "--output", "o", "--shell", script)
+    sf.until_counts("1", running=1)
+    sharing.terminate()
+    sharing.wait()
+    ada.touch()
+    until(lambda: "wait for a node with --run-as-submitter" in sf.client.why("1").message)
+    kill(cluster.server.pid)
+    cluster.serve()
+    until(lambda: cluster.state_of("plain") == "ready")
+    ada("get", 1, "--to", sf.work)
+    assert (sf.work / "o").exists() and not (ada.work / "o").exists()
+    accounts.agent("cedar")
+    ada("wait", 1)
+    assert (ada.work / "o").stat().st_uid == ADA
+
+
+def test_lookups_and_publishing_move_on_from_a_node_that_lacks_the_account(sf, cluster, accounts):
+    cluster.serve()
+    (sf.root / "only-root").write_text("root:x:0:0::/root:/bin/sh\n")
+    forget = f'mount --bind {sf.root}/only-root /etc/passwd; exec "$@"'
+    prefix = [*accounts.prefix, "sh", "-ec", forget, "sh"]
+    cluster.agent("lacking", "--run-as-submitter", "--shared", accounts.homes, prefix=prefix)
+    agent = accounts.agent("ash")
+    ada = accounts.user("ada")
+    (reference := accounts.homes / "reference").write_text("data")
+    job = ("run", "--input", reference, "--output", "o", "--shell", f"cp {reference} o")
+    ada(*job)
+    (ada.work / "o").unlink()
+    agent.terminate()
+    agent.wait()
+    agent = accounts.agent("birch")  # The server does not know yet that birch has the account.
+    ada(*job)
+    assert (ada.read("o"), (ada.work / "o").stat().st_uid) == ("data", ADA)
+    (ada.work / "o").unlink()
+    agent.terminate()
+    agent.wait()
+    assert 'has no Unix account "ada"' in ada(*job, code=None).err
+
+
 def test_a_pools_nodes_run_jobs_as_their_submitters(sf, cluster, accounts, pools):
     cluster.serve(prefix=accounts.prefix)
     node, ada = {"run_as_submitter": True}, accounts.user("ada")
-    assert "runs no containers" in pools.apply(node=node, images=["alpine"], code=2).err
+    assert "pulls its own images" in pools.apply(node=node, images=["alpine"], code=2).err
     assert "the server runs under" in sf("user", "set", "ada", "--account", "toor", code=2).err
     pools.apply(node=node, scratch=str(sf.root / "scratch"), shared=[str(accounts.homes)])
     ada("run", "--output", "who", "--shell", "id -un > who")
@@ -197,6 +268,10 @@ def test_an_agent_that_could_not_keep_accounts_apart_does_not_start(sf, cluster,
     os.chown(theirs, BOB, BOB)
     assert f"can change {theirs}" in sf("agent", *flags, theirs / "a", code=2).err
     assert "may not enter" in sf("agent", *flags, sf.home / "a", code=2).err
+    assert (
+        "only with apptainer"
+        in sf("agent", *flags, theirs, "--container-runtime", "docker", code=2).err
+    )
     install = ("service", "install", "agent", "--print", *flags, "/var/lib/a")
     assert " --run-as-submitter" in sf(*install).out
     assert "runs as root" in sf(*install, "--account", "nobody", code=2).err

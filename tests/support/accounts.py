@@ -8,7 +8,7 @@ import os
 import sys
 from pathlib import Path
 
-from tests.support.needs import need_program, need_root
+from tests.support.needs import need, need_program, need_root
 from tests.support.rootless import reveal
 
 ADA, BOB, STUDIO = 4242, 4243, 4343
@@ -49,6 +49,12 @@ class Accounts:
         """
         self.prefix = ["unshare", "--mount", "sh", "-ec", script, "sh"]
         """Runs a command as root, in a new namespace that has the accounts."""
+
+    def add_variables(self, variables):
+        """Add variables to the /etc/environment of the agents that start from now on."""
+        need(os.path.exists("/etc/environment"), "needs an /etc/environment to mount a file on")
+        with open(self._cluster.sf.root / "environment", "a") as file:
+            file.writelines(f"{name}={value}\n" for name, value in variables.items())
 
     def agent(self, name, *flags, **options):
         """Start an agent that runs jobs as their submitters, and shares the homes."""

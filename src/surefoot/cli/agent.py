@@ -184,10 +184,7 @@ def agent(
     as_submitter = options["run_as_submitter"]
     if as_submitter:
         run_as_submitter.check_is_root("--run-as-submitter")
-        if parsed("container_runtime", images.parse_programs):
-            raise BadInput(
-                "an agent with --run-as-submitter runs no containers. Remove --container-runtime."
-            )
+        images.check_for_accounts(parsed("container_runtime", images.parse_programs) or ())
     sandbox_paths = parse_sandbox(options)
     servers = Servers(",".join(server), main.take_token())
     notify_systemd = take_notifier()

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from surefoot.conda.requests import BadEnvironment
 from surefoot.spec.conda import ACTIVATION_VARIABLE
 from surefoot.spec.text import to_bytes
-from surefoot.storage.local.digests import reading
+from surefoot.storage.local.digests import contents_of
 
 _UNSET = "***unset***"  # This is how `conda env config vars unset` marks a variable.
 
@@ -48,11 +48,7 @@ def _files(folder: str, suffix: str) -> list[str]:
 
 def _variables_in(path: str, key: str | None = None) -> dict[str, str]:
     try:
-        with (
-            reading(to_bytes(path)) as (descriptor, _),
-            open(descriptor, "rb", closefd=False) as file,
-        ):
-            found = json.loads(file.read() or b"{}")
+        found = json.loads(contents_of(to_bytes(path)) or b"{}")
         variables = found.get(key, {}) if key else found
         return {name: str(value) for name, value in variables.items() if value != _UNSET}
     except (ValueError, AttributeError):

@@ -18,8 +18,10 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
+from typing import IO
 
 from surefoot.storage.local import files, locks
+from surefoot.storage.local.account_rights import as_agent
 
 _BEAT_SECONDS = 2.0
 _POLL_SECONDS = 0.2
@@ -29,8 +31,13 @@ SILENCE_SECONDS = 90.0
 
 @cache
 def _this_boot() -> str:
-    with open("/proc/sys/kernel/random/boot_id") as file:
+    with as_agent(), open("/proc/sys/kernel/random/boot_id") as file:
         return file.read(8)
+
+
+def _open(path: str, mode: str) -> IO[bytes]:
+    """Open a file without waiting, even if a job has put a named pipe in its place."""
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK, 0o666))
 
 
 def names_in(folder: str) -> list[str]:
@@ -81,7 +88,7 @@ class Build:
                     os.utime(self._heartbeat)
 
         try:
-            with open(self._heartbeat, "wb") as heartbeat:
+            with _open(self._heartbeat, "wb") as heartbeat:
                 with suppress(locks.NoLocks):
                     locks.lock(heartbeat, self._heartbeat)
                 os.mkdir(self._building)
@@ -111,14 +118,14 @@ class Build:
             time.sleep(_POLL_SECONDS)
 
     def last_beat(self) -> float | None:
-        with suppress(OSError), open(self._heartbeat, "rb") as file:  # Opening refreshes NFS.
+        with suppress(OSError), _open(self._heartbeat, "rb") as file:  # Opening refreshes NFS.
             return os.fstat(file.fileno()).st_mtime
         return None
 
     def has_dead_builder(self) -> bool:
         """Say whether the builder is known to have ended, as only its own host can know."""
         if os.path.basename(self.path).startswith(_this_boot()):
-            with suppress(OSError, locks.NoLocks), open(self._heartbeat, "rb") as file:
+            with suppress(OSError, locks.NoLocks), _open(self._heartbeat, "rb") as file:
                 return locks.lock(file, self._heartbeat, is_shared=True)
         return False
 
@@ -127,7 +134,7 @@ class Build:
         if not self.is_complete:
             return False
         try:
-            open(f"{self.users}/{user}", "wb").close()
+            _open(f"{self.users}/{user}", "wb").close()
         except OSError as error:
             if not is_gone(error):
                 raise

@@ -1,5 +1,6 @@
 """List the packages of an environment that the user has built."""
 
+import io
 import os
 from functools import lru_cache
 from glob import escape, glob
@@ -9,6 +10,8 @@ import msgspec
 
 from surefoot.conda.requests import BadEnvironment
 from surefoot.spec.conda import CondaEnvironment, CondaPackage, changes
+from surefoot.spec.text import to_bytes
+from surefoot.storage.local.digests import contents_of
 
 
 class _Record(msgspec.Struct):
@@ -29,21 +32,23 @@ def packages_in(prefix: str) -> tuple[CondaPackage, ...]:
     patterns = "conda-meta/*.json", "lib/python*/site-packages/*.dist-info/RECORD"
     try:
         paths = sorted(path for each in patterns for path in glob(f"{escape(prefix)}/{each}"))
-        return _read(tuple((path, os.stat(path).st_ctime_ns) for path in paths))
+        return _read(tuple((path, os.stat(path).st_ctime_ns) for path in paths), os.geteuid())
     except OSError as error:
-        raise BadEnvironment(f"cannot read {error.filename}: {error.strerror}") from None
+        raise BadEnvironment(
+            f"cannot read {os.fsdecode(error.filename or prefix)}: {error.strerror}"
+        ) from None
 
 
 @lru_cache(64)
-def _read(records: tuple[tuple[str, int], ...]) -> tuple[CondaPackage, ...]:
+def _read(records: tuple[tuple[str, int], ...], _reader: int) -> tuple[CondaPackage, ...]:
+    """The reader's user id is in the cache's key, because another account may not read these."""
     found = (_of_conda(path) if path.endswith(".json") else _of_pip(path) for path, _ in records)
     return tuple(sorted({package for package in found if package}))
 
 
 def _of_conda(path: str) -> CondaPackage:
     try:
-        with open(path, "rb") as file:
-            record = msgspec.json.decode(file.read(), type=_Record)
+        record = msgspec.json.decode(contents_of(to_bytes(path)), type=_Record)
     except msgspec.DecodeError as error:
         raise BadEnvironment(f"{path} is damaged: {error}") from None
     checksum = (record.sha256 or record.md5 or "").lower()
@@ -52,12 +57,11 @@ def _of_conda(path: str) -> CondaPackage:
 
 def _of_pip(path: str) -> CondaPackage | None:
     folder = os.path.dirname(path)
-    if os.path.exists(installer := f"{folder}/INSTALLER"):
-        with open(installer, "rb") as file:
-            if file.read().strip() == b"conda":
-                return None
+    installer = to_bytes(f"{folder}/INSTALLER")
+    if os.path.exists(installer) and contents_of(installer).strip() == b"conda":
+        return None
     name, _, version = os.path.basename(folder).removesuffix(".dist-info").rpartition("-")
-    with open(path, "rb") as file:
+    with io.BytesIO(contents_of(to_bytes(path))) as file:
         # Lines for scripts are left out, because their checksums depend on the environment's path.
         lines = sorted(line for line in file if not line.startswith(b"../"))
     return CondaPackage(name, version, "pypi", sha256(b"".join(lines)).hexdigest())

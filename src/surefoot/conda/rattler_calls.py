@@ -13,12 +13,13 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 from importlib.util import find_spec
-from typing import IO
+from typing import IO, Any
 
 from surefoot.conda.requests import Answer, BadEnvironment, Install, Solve
 from surefoot.protocol import codec
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_seconds
+from surefoot.storage.local.account_processes import ProcessSetup, starting_processes
 
 _MAX_SOLVE_SECONDS = 1800
 _MAX_INSTALL_SECONDS = 4 * 3600
@@ -31,9 +32,10 @@ _START = (
 
 
 def _start(
-    environment: dict[bytes, bytes], sandbox: Sequence[str], stderr: IO[bytes]
+    environment: dict[bytes, bytes], sandbox: Sequence[str], stderr: IO[bytes], setup: ProcessSetup
 ) -> "subprocess.Popen[bytes]":
     argv = [sys.executable, "-I", "-c", _START, *filter(None, sys.path)]
+    popen_options: dict[str, Any] = {**setup.options, "start_new_session": True}
     inherited: tuple[int, ...] = ()
     with ExitStack() as stack:
         if sandbox:
@@ -51,8 +53,8 @@ def _start(
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=stderr,
-            start_new_session=True,
             pass_fds=inherited,
+            **popen_options,
         )
 
 
@@ -61,8 +63,19 @@ def call(
 ) -> list[Answer]:
     """Return one answer for each environment in the request.
 
-    `sandbox` is bubblewrap's command line, if the process must run in a sandbox.
+    `sandbox` is bubblewrap's command line, if the process must run in a sandbox. The process runs
+    under the account that this thread acts as, if there is one.
     """
+    with starting_processes() as setup:
+        return _call(request, {**variables, **setup.variables}, sandbox, setup)
+
+
+def _call(
+    request: Solve | Install,
+    variables: Mapping[str, str],
+    sandbox: Sequence[str],
+    setup: ProcessSetup,
+) -> list[Answer]:
     if find_spec("rattler") is None:
         raise BadEnvironment(
             f"py-rattler is not installed for {sys.executable}. Next: pip install 'surefoot[conda]'"
@@ -73,7 +86,7 @@ def call(
     seconds = _MAX_SOLVE_SECONDS if isinstance(request, Solve) else _MAX_INSTALL_SECONDS
     with (
         tempfile.TemporaryFile() as stderr,
-        _start(environment, sandbox, stderr) as process,
+        _start(environment, sandbox, stderr, setup) as process,
     ):
         assert process.stdin and process.stdout
         limit = threading.Timer(seconds, os.killpg, (process.pid, signal.SIGALRM))

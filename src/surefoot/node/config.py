@@ -14,7 +14,7 @@ from surefoot.node.sandbox.modes import SandboxMode
 from surefoot.protocol.capabilities import ALL_CAPABILITIES, WITH_OLD_KEEPER
 from surefoot.protocol.link import Traits
 from surefoot.spec.allocations import is_in_allocation
-from surefoot.spec.images import PROGRAMS, parse_programs
+from surefoot.spec.images import ONLY_APPTAINER, PROGRAMS, parse_programs
 from surefoot.spec.sandbox import NO_CONTAINERS
 from surefoot.spec.text import from_bytes
 from surefoot.version import VERSION
@@ -67,6 +67,8 @@ class AgentConfig(msgspec.Struct):
         """Describe the node. This blocks while it probes the container runtimes."""
         programs = Programs(self.container_runtimes, self.environment)
         runtimes, problem = programs.offered(self.probes_runtimes_late)
+        if self.runs_as_submitter and not (runtimes or problem):
+            problem = ONLY_APPTAINER
         if self.sandbox.policy:
             problem = NO_CONTAINERS
         return Traits(

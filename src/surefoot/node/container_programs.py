@@ -13,6 +13,7 @@ from surefoot.spec.images import PROGRAMS
 from surefoot.spec.limits import MAX_PULL_SECONDS
 from surefoot.spec.text import printable, shortened
 from surefoot.spec.units import format_seconds
+from surefoot.storage.local.account_processes import starting_processes
 
 _PROBE_SECONDS = 20
 HOW_TO_CHOOSE = "container_runtime (--container-runtime for an agent)"
@@ -110,16 +111,18 @@ class Programs:
         self, *argv: str, seconds: float = MAX_PULL_SECONDS
     ) -> subprocess.CompletedProcess[str]:
         try:
-            return subprocess.run(
-                argv,
-                env=self._environment,
-                cwd="/",
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                errors="replace",
-                timeout=seconds,
-            )
+            with starting_processes() as setup:
+                options: dict[str, Any] = {**setup.options, "cwd": "/"}
+                return subprocess.run(
+                    argv,
+                    env=self._environment,
+                    stdin=subprocess.DEVNULL,
+                    capture_output=True,
+                    text=True,
+                    errors="replace",
+                    timeout=seconds,
+                    **options,
+                )
         except subprocess.TimeoutExpired:
             said = f"{argv[0]} timed out after {format_seconds(seconds)}"
         except OSError as error:

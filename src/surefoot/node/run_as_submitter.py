@@ -10,8 +10,10 @@ from msgspec.structs import replace
 
 from surefoot.errors import BadInput
 from surefoot.node.config import AgentConfig
+from surefoot.node.container_programs import is_apptainer
 from surefoot.spec import allocations
 from surefoot.spec.text import from_bytes
+from surefoot.storage.local.hidden_proc import without_proc
 
 _FOR_JOBS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|CUDA_DEVICE_ORDER")
 _WAY_OUT = "Choose another directory, such as /var/lib/surefoot-agent."
@@ -40,13 +42,25 @@ def make_public_directory(directory: str) -> None:
 
 def as_submitter(config: AgentConfig) -> AgentConfig:
     """Arrange the agent's directory for accounts, and return the settings for this mode."""
+    _check_can_hide_proc()
     _arrange(Path(config.directory))
     return replace(
         config,
         runs_as_submitter=True,
         environment=_for_jobs(config.environment),
-        container_runtimes=(),
+        container_runtimes=tuple(filter(is_apptainer, config.container_runtimes)),
     )
+
+
+def _check_can_hide_proc() -> None:
+    try:
+        with without_proc():
+            pass
+    except OSError as error:
+        raise BadInput(
+            f"jobs cannot run under their submitters' accounts here, because {error.strerror}. "
+            "In a container, give the agent the capability SYS_ADMIN and allow it to mount."
+        ) from None
 
 
 def _for_jobs(environment: Mapping[str, str]) -> dict[str, str]:

@@ -219,6 +219,8 @@ class LookupResult(_LinkMessage, tag="Found"):
     lookup_id: int
     files: list[File] = []
     error: str | None = None
+    is_account_refused: bool = False
+    """True if the node lacks or refuses the Unix account, so that another node may succeed."""
 
 
 class Cached(_LinkMessage, tag="Cached"):
@@ -294,6 +296,8 @@ class Published(_LinkMessage, tag="Published"):
 
     outcomes: list[PublicationResult]
     batch: int
+    is_account_refused: bool = False
+    """See `LookupResult.is_account_refused`."""
 
 
 class Impaired(_LinkMessage, tag="Impaired"):

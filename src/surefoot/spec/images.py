@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from surefoot.errors import BadInput
@@ -10,6 +11,7 @@ from surefoot.spec.text import printable, quoted, suggestion
 _REFERENCE = re.compile(r"(?:(?:docker|oras|library)://)?\w[\w.:/@+-]{0,500}", re.ASCII)
 RUNTIMES = ("podman", "docker", "apptainer")
 """The runtimes that a node can tell the server about. `singularity` counts as apptainer."""
+ONLY_APPTAINER = "a node that runs jobs as their submitters runs images only with apptainer"
 PROGRAMS = (*RUNTIMES, "singularity")
 """The programs that a node looks for, in the default order of preference."""
 DOCKER_HUB = "docker.io"
@@ -69,6 +71,12 @@ def resolve(image: str, root: str) -> str:
 def runtimes_for(*images: str) -> tuple[str, ...]:
     """List the container runtimes that can run all of these images."""
     return ("apptainer",) if any(map(needs_apptainer, images)) else RUNTIMES
+
+
+def check_for_accounts(programs: Iterable[str]) -> None:
+    """Refuse a choice of runtimes that would not have the rights of a job's Unix account."""
+    if refused := [name for name in programs if name in ("podman", "docker")]:
+        raise BadInput(f"{ONLY_APPTAINER}. Remove {refused[0]} from its container runtimes.")
 
 
 def parse_programs(text: str) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ from msgspec import Meta
 from surefoot.errors import BadInput
 from surefoot.spec import images, limits, units
 from surefoot.spec.batch_checks import check_value
+from surefoot.spec.images import check_for_accounts
 from surefoot.spec.money import MAX_PRICE_MILLIONTHS
 from surefoot.spec.sandbox import NO_CONTAINERS, parse_path
 from surefoot.spec.settings import parse_name
@@ -196,12 +197,13 @@ def check_steps(steps: tuple[StartStep, ...]) -> tuple[StartStep, ...]:
 
 
 def check_no_images_as_submitter(pool: PoolSpec) -> None:
-    if pool.node.run_as_submitter and (
-        pool.images or pool.registries or pool.node.container_runtimes
-    ):
+    if not pool.node.run_as_submitter:
+        return
+    check_for_accounts(pool.node.container_runtimes or ())
+    if pool.images or pool.registries:
         raise BadInput(
-            "a node with run_as_submitter runs no containers. Remove images, registries and "
-            "container_runtime, or use another pool for containers."
+            "on a node with run_as_submitter, each account pulls its own images with its own "
+            "logins. Remove images and registries."
         )
 
 

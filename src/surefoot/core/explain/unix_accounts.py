@@ -7,7 +7,7 @@ from surefoot.core.model.state import State
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import Reason
 from surefoot.protocol.views import Why
-from surefoot.spec.text import shell_word
+from surefoot.spec.text import quoted, shell_word
 
 
 def why_no_account(
@@ -32,3 +32,15 @@ def why_no_account(
         hint = f"surefoot user set {shell_word(user)} --account {shell_word(account)}"
         return Why(Reason.NO_NODE_FITS, message, evidence, hint)
     return None
+
+
+def why_no_publisher(step: Step, subject: str, destination: str) -> Why:
+    """Explain outputs that were made under an account, and that no node can publish under it."""
+    account = step.derived.unix_account
+    message = (
+        f"{subject} has outputs that were made under a Unix account. They wait for a node with "
+        f"--run-as-submitter that shares {quoted(destination, 300)}, so that "
+        f"{account or step.submitter} will own them."
+    )
+    evidence = [] if account else [who_has_none(step.submitter)]
+    return Why(Reason.NO_NODES, message, evidence, f"surefoot get {subject}")

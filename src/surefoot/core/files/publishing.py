@@ -1,6 +1,6 @@
 """Decide which node publishes outputs, what it may overwrite, and what a failure means."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import msgspec
@@ -38,7 +38,25 @@ class PublishedOutput(msgspec.Struct, frozen=True, gc=False):
     """True if nothing was written. The record then serves only to explain a later cache miss."""
 
 
-def constraints_to_publish(context: Context, unix_account: str | None) -> Constraints:
+class Owner(NamedTuple):
+    """Whose files the outputs that are next to be published must become."""
+
+    unix_account: str | None = None
+    is_required: bool = False
+    """Whether only a node that acts under accounts may publish the outputs."""
+    refused_by: Collection[str] = ()
+    """The nodes that have refused the account."""
+
+
+def owner_of(step: Step, context: Context, ran_as_submitter: bool, was_cached: bool) -> Owner:
+    account = step.derived.unix_account
+    # A user who has no account can get a cached result that was made under a fellow member's.
+    is_accounts = ran_as_submitter and bool(account or not was_cached)
+    is_required = is_accounts and not urls.is_url(context.destination)
+    return Owner(account, is_required, step.hints.refused_account)
+
+
+def constraints_to_publish(context: Context, owner: Owner) -> Constraints:
     """Describe the node that a pool must launch, if no node can publish a submission's outputs."""
     # On a disk, an old agent can be told to delete nothing. In a bucket that is not possible, so
     # the node needs a newer agent.
@@ -50,27 +68,45 @@ def constraints_to_publish(context: Context, unix_account: str | None) -> Constr
         shared=None if urls.is_url(context.destination) else context.destination,
         excludes_server=context.submitter is SubmitterMode.REMOTE,
         capabilities=capabilities,
-        unix_account=unix_account,
+        unix_account=owner.unix_account,
+        must_act_as_account=owner.is_required,
     )
 
 
-def can_publish(node: Node, context: Context, unix_account: str | None) -> bool:
+def can_publish(node: Node, context: Context, owner: Owner) -> bool:
     if context.publisher is PublisherMode.CLIENT:
         return False
     if node.saved.state is not NodeState.READY or node.derived.closing:
         return False
-    if node.traits.runs_as_submitter and not unix_account:
+    if node.traits.runs_as_submitter and not owner.unix_account:
+        return False
+    if owner.is_required and not _keeps_ownership(node):
         return False
     if not urls.is_url(context.destination):
         return node.shares(context.destination, context.submitter)
     if context.submitter is SubmitterMode.REMOTE and node.traits.is_local:
         return False  # The server never opens a URL for a remote caller.
-    needed = constraints_to_publish(context, unix_account).capabilities
+    needed = constraints_to_publish(context, owner).capabilities
     return set(needed) <= set(node.traits.capabilities)
 
 
+def has_publisher_for(
+    nodes: Collection[Node], destination: str, submitter: SubmitterMode, unix_account: str | None
+) -> bool:
+    """Return whether nodes can publish a new submission's outputs. If not, its client must."""
+    sharing = [node for node in nodes if node.shares(destination, submitter)]
+    if unix_account and any(node.traits.runs_as_submitter for node in nodes):
+        return any(map(_keeps_ownership, sharing))
+    return bool(sharing)
+
+
+def _keeps_ownership(node: Node) -> bool:
+    # The server's own node publishes only for the server's owner, who then does own the files.
+    return node.traits.runs_as_submitter or node.traits.is_local
+
+
 def choose_publisher(
-    connected: Iterable[Node], known: Iterable[Node], context: Context, unix_account: str | None
+    connected: Iterable[Node], known: Iterable[Node], context: Context, owner: Owner
 ) -> Node | None:
     """Choose a node to publish outputs, or return None if they must wait.
 
@@ -78,13 +114,28 @@ def choose_publisher(
     files. If such a node has only lost its link, as after a restart, the files wait for that node.
     Otherwise the server's own node is preferred, because it has direct access to the store.
     """
-    able = [node for node in connected if can_publish(node, context, unix_account)]
-    if unix_account and not urls.is_url(context.destination):
-        if acting := [node for node in able if node.traits.runs_as_submitter]:
-            return max(acting, key=lambda node: unix_account in node.hints.unix_accounts)
-        if any(_may_return_to_publish(node, context) for node in known):
+    able = [node for node in connected if can_publish(node, context, owner)]
+    if (account := owner.unix_account) and not urls.is_url(context.destination):
+        willing = [node for node in able if node.id not in owner.refused_by]
+        if acting := [node for node in willing if node.traits.runs_as_submitter]:
+            return max(acting, key=lambda node: account in node.hints.unix_accounts)
+        untried = (node for node in known if node.id not in owner.refused_by)
+        if any(_may_return_to_publish(node, context) for node in untried):
             return None
+        able = willing or able  # If the account is still refused, the jobs fail with that cause.
     return max(able, key=lambda node: node.traits.is_local, default=None)
+
+
+def on_account_refused(
+    known: Iterable[Node], step: Step, node: Node, context: Context, owner: Owner
+) -> bool:
+    """Note that a node cannot publish under an account. Return whether another is left to try."""
+    step.hints.refused_account.add(node.id)
+    untried = (each for each in known if each.id not in step.hints.refused_account)
+    return any(
+        can_publish(each, context, owner) or _may_return_to_publish(each, context)
+        for each in untried
+    )
 
 
 def _may_return_to_publish(node: Node, context: Context) -> bool:

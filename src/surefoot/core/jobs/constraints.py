@@ -27,6 +27,7 @@ def constraints_of_step(spec: StepSpec, context: Context) -> Constraints:
         capabilities=_capabilities(spec),
         mounts=tuple(mount.source for mount in spec.mounts) if is_remote else (),
         has_remote_submitter=is_remote,
+        is_tes_task=bool(spec.task_images),
     )
 
 

@@ -1,7 +1,7 @@
 """Decide what happens to work whose submitter has no Unix account, or one that a node refuses."""
 
 from surefoot.core.jobs.constraints import all_shapes, constraints_of_job, constraints_of_step
-from surefoot.core.model.entities import Attempt
+from surefoot.core.model.entities import Attempt, Node, Step
 from surefoot.core.model.nodes import Constraints
 from surefoot.core.model.state import State
 from surefoot.core.model.tenancy import Project
@@ -70,8 +70,7 @@ def on_refused(state: State, attempt: Attempt) -> bool:
     step's jobs faster than other nodes can run them, so the step is kept away from it.
     """
     job, step = attempt.job, attempt.job.step
-    step.hints.refused_account.add(attempt.node.id)
-    step.hints.nodes_without_account = tuple(sorted(step.hints.refused_account))
+    _keep_away(step, attempt.node)
     demand, constraints = step.demand(job), constraints_of_job(state, job)
     constraints = constraints._replace(
         reserved_pools=tuple(quotas.pools_reserved_for_others(state, step.account.project))
@@ -83,3 +82,22 @@ def on_refused(state: State, attempt: Attempt) -> bool:
         step.hints.nodes_without_account = ()
     state.queue.add(step)
     return has_other
+
+
+def on_lookup_refused(state: State, step: Step, node: Node) -> bool:
+    """Do as `on_refused` does, for a node that was asked to look up one of the step's inputs."""
+    _keep_away(step, node)
+    has_other = bool(step.derived.unix_account) and any(
+        each.accepts_jobs and not each.unmet_constraint(step.constraints)
+        for each in state.nodes.values()
+    )
+    if not has_other:
+        step.hints.nodes_without_account = ()
+    if step.lane:
+        state.queue.add(step)
+    return has_other
+
+
+def _keep_away(step: Step, node: Node) -> None:
+    step.hints.refused_account.add(node.id)
+    step.hints.nodes_without_account = tuple(sorted(step.hints.refused_account))

@@ -520,6 +520,8 @@ class Node(LiveObject):
             return "a remote node (the server does not open paths or URLs for a remote caller)"
         if constraints.shared and not self.shares(constraints.shared, SubmitterMode.LOCAL):
             return f"a node that shares the directory {constraints.shared}"
+        if constraints.must_act_as_account and not traits.runs_as_submitter:
+            return "a node with --run-as-submitter"
         if traits.runs_as_submitter and (unmet := self._unmet_as_submitter(constraints)):
             return unmet
         if traits.has_old_keeper and (
@@ -571,11 +573,8 @@ class Node(LiveObject):
         return None
 
     def _unmet_as_submitter(self, constraints: Constraints) -> str | None:
-        # The agent pulls images and builds environments itself, which it would do as root.
-        if constraints.runtimes:
-            return "a node without --run-as-submitter (such a node runs no containers)"
-        if Capability.CONDA in constraints.capabilities:
-            return "a node without --run-as-submitter (such a node has no conda environments)"
+        if constraints.is_tes_task:
+            return "a node without --run-as-submitter (such a node runs no TES tasks)"
         if not constraints.unix_account:
             return "a Unix account for its submitter"
         if self.id in constraints.nodes_without_account:

@@ -45,6 +45,9 @@ class Constraints(NamedTuple):
     """The submitter's account. A job without one stays off nodes that run jobs as submitters."""
     nodes_without_account: tuple[str, ...] = ()
     """The nodes that have refused `unix_account`."""
+    must_act_as_account: bool = False
+    """Outputs that were made under an account must be published under an account."""
+    is_tes_task: bool = False
 
 
 class Drain(NamedTuple):

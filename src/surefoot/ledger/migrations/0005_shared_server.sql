@@ -68,6 +68,8 @@ CREATE TABLE unix_account (
     user_name TEXT NOT NULL PRIMARY KEY,
     account   TEXT NOT NULL
 ) WITHOUT ROWID;
+-- Whether the job ran under its submitter's account. If so, its outputs are published under one too.
+ALTER TABLE result ADD COLUMN ran_as_submitter BOOLEAN NOT NULL DEFAULT FALSE;
 
 -- NULL for a token that does not expire.
 ALTER TABLE token ADD COLUMN expires_at REAL;

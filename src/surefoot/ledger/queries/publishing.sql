@@ -7,7 +7,7 @@ SELECT count(owed) AS count FROM job_files
 
 -- name: unpublished_results
 SELECT owed AS publish_order, job_files.step, job_files.position, result.id AS result, files, miss,
-       is_inner AS is_intermediate, not_before_ns
+       is_inner AS is_intermediate, not_before_ns, ran_as_submitter
   FROM job_files JOIN result ON result.id = job_files.result
  WHERE owed IS NOT NULL AND (SELECT batch FROM step WHERE id = job_files.step) = :batch
  ORDER BY owed LIMIT :limit;

@@ -34,10 +34,10 @@ SELECT id, project, batch, step, position, job, command, recipe FROM result WHER
 -- name: insert_result
 -- A call that is not cached has no key, and so no row in `job_files` yet.
 INSERT INTO result (id, project, batch, step, position, job, key, files, command, recipe, returns,
-                    value, value_digest, value_size)
+                    value, value_digest, value_size, ran_as_submitter)
 SELECT :id, :project, :batch, :step, :position, :job, coalesce(next_key, ''), :files,
        coalesce(next_command, ''), coalesce(next_recipe, :no_recipe), :returns,
-       :value, :value_digest, :value_size
+       :value, :value_digest, :value_size, :ran_as_submitter
   FROM step LEFT JOIN job_files ON job_files.step = step.id AND position = :position
  WHERE step.id = :step;
 

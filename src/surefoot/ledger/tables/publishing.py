@@ -29,6 +29,7 @@ class UnpublishedRow(ToPublishRow):
     files: bytes
     miss: Miss | None
     """None if the job took the result from the cache."""
+    ran_as_submitter: bool
 
 
 class PublishedRow(Row):

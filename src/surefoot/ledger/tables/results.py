@@ -127,6 +127,7 @@ class NewResult(NamedTuple):
     stands: bool = True
     """If the job did not accept the attempt, the result is kept, but no dependant reads it."""
     publish_order: int | None = None
+    ran_as_submitter: bool = False
 
 
 class _ResultParameters(msgspec.Struct, gc=False):
@@ -141,6 +142,7 @@ class _ResultParameters(msgspec.Struct, gc=False):
     value: bytes | None
     value_digest: str | None
     value_size: int | None
+    ran_as_submitter: bool = False
     no_recipe: bytes = CacheKeyParts(None, None, {}, {}, [], None, {}, None).encoded()
 
 
@@ -155,9 +157,10 @@ class _JobResultParameters(msgspec.Struct, gc=False):
 def _parameters_of(new: NewResult) -> _ResultParameters:
     value = new.value
     stored = (None, value.digest, value.size) if isinstance(value, File) else (value, None, None)
-    return _ResultParameters(
-        *new[:6], codec.encode(new.files), encode_returns(new.returns), *stored
-    )
+    encoded = codec.encode(new.files), encode_returns(new.returns)
+    parameters = _ResultParameters(*new[:6], *encoded, *stored)
+    parameters.ran_as_submitter = new.ran_as_submitter
+    return parameters
 
 
 class ResultReads(Tables):

@@ -127,7 +127,7 @@ class StepTemplate:
             return
         if not self._account:
             raise BadInput(NO_ACCOUNT_NAMED)
-        if self._plan.spec.names_software or not places.keeper_folder:
+        if self._plan.spec.task_images or not places.keeper_folder:
             raise BadInput("this node cannot run this job under its submitter's Unix account")
 
     def _check_sandbox(self) -> None:

@@ -17,6 +17,7 @@ from functools import partial
 from surefoot.errors import Forbidden, SurefootError
 from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_in, stage_out
+from surefoot.node.files.account_software import AccountSoftware
 from surefoot.node.files.attempt_tracker import (
     AttemptTracker,
     Manifest,
@@ -35,7 +36,6 @@ from surefoot.node.files.server_requests import ServerRequests, cause_of, is_tem
 from surefoot.node.files.shortages import Shortages
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import Inline, ThreadPool
-from surefoot.node.runtimes.images import Images
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
@@ -72,13 +72,13 @@ class ThreadedAttemptIo:
         self._origin = origin
         self._objects = objects = object_cache.objects
         self._rights = SubmitterRights(config.runs_as_submitter, config.sandbox.policy)
-        self._images = Images(config, objects.digests)
-        self._stager = stage_in.Stager(object_cache, origin, self._images, keeper_can_mount)
+        self._software = AccountSoftware(config, objects)
+        self._stager = stage_in.Stager(object_cache, origin, self._software, keeper_can_mount)
         self._requests = ServerRequests(
             self.tracker,
             object_cache,
             origin,
-            self._images,
+            self._software,
             config,
             lambda: self.on_change(),
         )
@@ -368,11 +368,16 @@ class ThreadedAttemptIo:
 
     def _clear(self, staged: StagedAttempt, keep_directory: bool) -> None:
         manifest, directory = staged.manifest, self._directory(staged)
-        if staged.has_started and not (staged.ended and staged.ended.exit_code == 0):
-            runtime_for(manifest).clean_up(manifest.attempt, self._images)
-        if manifest.conda:
-            self._stager.environments.release(manifest.conda, manifest.attempt)
         rights = self._rights.for_attempt(manifest)
+        has_failed = staged.has_started and not (staged.ended and staged.ended.exit_code == 0)
+        # An account runs only apptainer, whose processes the keeper kills.
+        if has_failed and not manifest.unix_account:
+            images = self._software.for_this_thread().images
+            runtime_for(manifest).clean_up(manifest.attempt, images)
+        if manifest.conda:
+            with suppress(OSError), rights.of_owner(to_bytes(manifest.control)):
+                environments = self._software.for_this_thread().environments
+                environments.release(manifest.conda, manifest.attempt)
         if manifest.unix_account and isinstance(self._objects, ClosedObjects):
             # A link that stayed in a failed job's directory would keep an evicted object on disk.
             for digest, path in SharedInputs.of(manifest, self._objects).lent.values():

@@ -17,11 +17,12 @@ from surefoot.conda.removal import Removal
 from surefoot.errors import SurefootError, Unavailable
 from surefoot.node.config import AgentConfig
 from surefoot.node.files import stage_out, url_inputs
+from surefoot.node.files.account_software import AccountSoftware
 from surefoot.node.files.attempt_tracker import AttemptTracker, Manifest, ServerRequest
 from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteStore
 from surefoot.node.files.submitter_rights import SubmitterRights
 from surefoot.node.files.thread_pool import ThreadPool
-from surefoot.node.runtimes.images import BadImage, Images
+from surefoot.node.runtimes.images import BadImage
 from surefoot.node.sandbox.policy import EXCHANGE_FOLDER
 from surefoot.node.sandbox.publisher import SandboxedPublisher
 from surefoot.node.sandbox.user_paths import (
@@ -37,6 +38,7 @@ from surefoot.spec.text import to_bytes
 from surefoot.storage.local import files as local_files
 from surefoot.storage.local.publish import publish
 from surefoot.storage.local.symlink_limits import symlinks_only_to
+from surefoot.storage.local.unix_accounts import BadAccount
 from surefoot.storage.schemes import storage_for
 
 _log = logging.getLogger(__name__)
@@ -71,14 +73,14 @@ class ServerRequests:
         tracker: AttemptTracker,
         object_cache: ObjectCache,
         origin: RemoteStore | None,
-        images: Images,
+        software: AccountSoftware,
         config: AgentConfig,
         on_change: Callable[[], None],
     ) -> None:
         self._tracker = tracker
         self._object_cache = object_cache
         self._origin = origin
-        self._images = images
+        self._software = software
         self._config = config
         self._rights = SubmitterRights(config.runs_as_submitter, config.sandbox.policy)
         self._on_news = on_change
@@ -165,8 +167,9 @@ class ServerRequests:
         else:
             source = fetching or objects
             if policy := self._config.sandbox.policy:
-                for each in order.publications:
-                    check_destination(policy, each.root, each.outputs)
+                with self._rights.of(order.unix_account):
+                    for each in order.publications:
+                        check_destination(policy, each.root, each.outputs)
             # An account's rights stop a planted symlink. The server publishes only for its owner.
             if (
                 policy
@@ -187,6 +190,7 @@ class ServerRequests:
         done: tuple[list[link.PublicationResult], list[File]] | Exception,
     ) -> None:
         self._object_cache.unpin(_files_of(order))
+        is_refused = isinstance(done, BadAccount)
         if isinstance(done, Exception):
             if is_temporary(done):
                 asyncio.get_running_loop().call_later(_RETRY_SECONDS, self.run, order, token)
@@ -194,7 +198,7 @@ class ServerRequests:
             cause = cause_of(done)
             done = [link.PublicationResult(each.id, error=cause) for each in order.publications], []
         self._object_cache.note(done[1])
-        self._tracker.on_request_done(link.Published(done[0], order.batch), token)
+        self._tracker.on_request_done(link.Published(done[0], order.batch, is_refused), token)
         self._on_news()
 
     def _sweep(self, sweep: link.Sweep, staged: set[int]) -> None:
@@ -205,6 +209,9 @@ class ServerRequests:
                 with suppress(OSError):
                     self._rights.remove(to_bytes(each.path))
         Removal(sweep.attempt / 1e6).sweep(self._object_cache.objects.directory)
+        for directory in self._software.directories_of_accounts():
+            with suppress(OSError), SubmitterRights(True).of_owner(to_bytes(directory)):
+                Removal(sweep.attempt / 1e6).sweep(directory)
 
     def _find(self, find: link.Find) -> list[File]:
         with self._rights.of(find.unix_account):
@@ -219,7 +226,7 @@ class ServerRequests:
             return url_inputs.find(find.target, self._variables(find), self._object_cache)
 
     def _find_image(self, name: str) -> list[File]:
-        image = self._images.find(name)
+        image = self._software.for_this_thread().images.find(name)
         manifests = (File(f"manifest-{at}", each) for at, each in enumerate(image.manifests))
         return [File("image", image.digest), *manifests]
 
@@ -237,7 +244,7 @@ class ServerRequests:
         )
         if self._rights.is_required:
             manifest.unix_account = request.unix_account
-        manifest.is_sandboxed = os.path.isdir(f"{manifest.control}/{EXCHANGE_FOLDER}")
+        manifest.is_sandboxed = os.path.lexists(f"{manifest.control}/{EXCHANGE_FOLDER}")
         outputs = [replace(each, optional=True) for each in request.outputs]
         with self._rights.of_attempt(manifest):
             files = stage_out.copy_of(manifest, outputs, objects)
@@ -246,7 +253,7 @@ class ServerRequests:
 
     def _on_found(self, question: int, token: int, found: list[File] | Exception) -> None:
         if isinstance(found, Exception):
-            answer = link.LookupResult(question, error=cause_of(found))
+            answer = link.LookupResult(question, [], cause_of(found), isinstance(found, BadAccount))
         else:
             answer = link.LookupResult(question, found)
             self._object_cache.note(file for file in found if file.size and not file.etag)

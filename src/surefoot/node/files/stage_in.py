@@ -8,9 +8,9 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from surefoot import python_worker
-from surefoot.conda.environments import Environments
 from surefoot.conda.requests import BadEnvironment
 from surefoot.node.files import checkpoints
+from surefoot.node.files.account_software import AccountSoftware
 from surefoot.node.files.attempt_tracker import (
     REQUEST_FILE,
     WORKER_FOLDER,
@@ -23,7 +23,7 @@ from surefoot.node.files.input_watcher import InputChanged, InputForbidden
 from surefoot.node.files.object_cache import ObjectCache, RemoteStore
 from surefoot.node.files.url_inputs import CannotFetch, fetch
 from surefoot.node.runtimes.container_mounts import BadMount
-from surefoot.node.runtimes.images import BadImage, Images
+from surefoot.node.runtimes.images import BadImage
 from surefoot.node.runtimes.interface import AttemptSetup
 from surefoot.node.runtimes.selection import runtime_for
 from surefoot.node.sandbox.user_paths import CannotSandbox, check_inputs
@@ -46,13 +46,12 @@ class Stager:
         self,
         object_cache: ObjectCache,
         source: RemoteStore | None,
-        images: Images,
+        software: AccountSoftware,
         keeper_can_mount: bool,
     ) -> None:
         self._object_cache = object_cache
         self._source = source
-        self._images = images
-        self.environments = Environments(object_cache.objects.directory)
+        self._software = software
         self._keeper_can_mount = keeper_can_mount
 
     def stage(self, staged: StagedAttempt) -> StagingRefusal | None:
@@ -125,6 +124,7 @@ class Stager:
     def _prepare_runtime(self, staged: StagedAttempt, mounts: list[Mount]) -> None:
         manifest, needs = staged.manifest, staged.preparation
         assert staged.order
+        software = self._software.for_this_thread()
         setup = AttemptSetup(
             batch=needs.batch,
             directory=manifest.directory if manifest.has_own_workdir else manifest.project,
@@ -135,11 +135,11 @@ class Stager:
             container=needs.container,
             document=needs.document,
             conda=needs.conda,
-            environments=self.environments,
+            environments=software.environments,
             sandbox=needs.sandbox,
         )
         runtime = runtime_for(manifest)
-        runtime.prepare(setup, self._images)
+        runtime.prepare(setup, software.images)
         staged.order = runtime.wrap(staged.order, setup)
 
 

@@ -3,15 +3,15 @@
 import errno
 import os
 import time
+from collections.abc import Collection
 from contextlib import suppress
 
 from surefoot.node.keeper import linux
+from surefoot.storage.local.account_processes import keyring_leaver
 from surefoot.storage.local.unix_accounts import UnixAccount, account_for_jobs
 
 _REMEMBERED_SECONDS = 5.0
 """How long a lookup is reused, so that many short jobs do not each ask a directory service."""
-_KEYCTL = {"x86_64": 250, "aarch64": 219, "riscv64": 219, "ppc64le": 271, "s390x": 280}
-_KEYCTL_JOIN_SESSION_KEYRING = 1
 
 
 class JobAccounts:
@@ -55,20 +55,29 @@ def give_directory(path: bytes, account: UnixAccount) -> None:
     os.chown(path, account.uid, account.gid, follow_symlinks=False)
 
 
+def drop_keepers_files(kept: Collection[int]) -> None:
+    """Close the descriptors that a forked child has inherited, and leave the keeper's directory.
+
+    The child follows the job's paths before it starts the job's program. Through /proc/self, a
+    symlink could lead it to any of those files.
+    """
+    os.chdir("/")
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        if descriptor > 2 and descriptor not in kept:
+            with suppress(OSError):  # The listing includes the descriptor that it was read with.
+                os.close(descriptor)
+
+
 def become(account: UnixAccount) -> None:
     """Give up root for good. Call this in a forked child, just before it starts a job."""
-    import ctypes
-
+    leave_keyring = keyring_leaver()
     # A job opens its pipes again when it writes to /dev/stdout or /dev/stderr.
     for descriptor in (1, 2):
         os.fchown(descriptor, account.uid, account.gid)
     os.setgroups(account.groups)
     os.setresgid(account.gid, account.gid, account.gid)
     os.setresuid(account.uid, account.uid, account.uid)
-    # Root's session keyring may hold Kerberos tickets, and would be inherited. The call fails only
-    # where there are no keyrings, or where the account's quota of keys is used up.
-    if keyctl := _KEYCTL.get(os.uname().machine):
-        ctypes.CDLL(None).syscall(keyctl, _KEYCTL_JOIN_SESSION_KEYRING, None)
+    leave_keyring()
     try:
         os.setuid(0)
     except PermissionError:

@@ -11,7 +11,12 @@ from typing import NamedTuple, NoReturn
 
 from surefoot.node.keeper.cgroups import MemoryGroup
 from surefoot.node.keeper.cpus import CpuGrant
-from surefoot.node.keeper.job_accounts import become, give_directory, login_variables
+from surefoot.node.keeper.job_accounts import (
+    become,
+    drop_keepers_files,
+    give_directory,
+    login_variables,
+)
 from surefoot.node.keeper.job_files import rights_of
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
 from surefoot.storage.local.mounts import Mount, enter_namespace, enter_namespace_for
@@ -197,12 +202,14 @@ def _run_child(confines: Confines, execute: Callable[[], object], failure_writer
             confines.group.join()
         if confines.cpus:
             confines.cpus.enter()
-        if confines.mounts:
-            _mount(confines.mounts, confines.account)
         for own, target in confines.descriptors:
             if target == failure_writer:
                 failure_writer = os.dup(failure_writer)
             os.dup2(own, target)
+        if confines.account:
+            drop_keepers_files({failure_writer, *(target for _, target in confines.descriptors)})
+        if confines.mounts:
+            _mount(confines.mounts, confines.account)
         if confines.account:
             _become(confines.account)
         execute()

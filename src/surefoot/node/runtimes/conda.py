@@ -17,6 +17,7 @@ from surefoot.protocol.states import Reason
 from surefoot.spec.conda import ACTIVATION_VARIABLE, CondaEnvironment
 from surefoot.spec.text import printable, to_bytes
 from surefoot.storage.local import files
+from surefoot.storage.local.digests import contents_of
 
 _EXISTING_FILE = b"/conda"
 
@@ -52,8 +53,7 @@ class CondaRuntime(ProcessRuntime):
     ) -> Ended:
         """Fail a job whose existing environment has changed, as its cache key would be wrong."""
         if ended.reason is Reason.SUCCEEDED and os.path.exists(path := control + _EXISTING_FILE):
-            with open(path, "rb") as file:
-                environment = codec.decode(file.read(), CondaEnvironment)
+            environment = codec.decode(contents_of(path), CondaEnvironment)
             try:
                 existing.check_unchanged(environment)
             except BadEnvironment as error:

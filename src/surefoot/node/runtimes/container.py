@@ -24,6 +24,7 @@ from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.spec.units import format_bytes
+from surefoot.storage.local.account_rights import is_acting, make_own_directory
 
 # The script saves its own stderr in "said". A shell writes there if a signal killed its child, and
 # writes nothing after a normal exit. The script also handles leftover processes, as the keeper does
@@ -92,7 +93,11 @@ class ContainerRuntime(Runtime):
             self._entrypoint = stated or ()
         self._directory = setup.directory
         if setup.scratch and not os.path.isdir(to_bytes(self._directory)):
-            os.makedirs(setup.scratch, exist_ok=True)
+            if is_acting():
+                with suppress(FileExistsError):
+                    make_own_directory(to_bytes(setup.scratch))
+            else:
+                os.makedirs(setup.scratch, exist_ok=True)
             self._directory = setup.scratch
 
     def wrap(self, order: protocol.KeeperOrder, setup: AttemptSetup) -> protocol.KeeperOrder:
@@ -148,7 +153,7 @@ class ContainerRuntime(Runtime):
 
 
 def _leave_note(control: bytes, name: bytes) -> None:
-    os.close(os.open(control + b"/" + name, os.O_CREAT, 0o600))
+    os.close(os.open(control + b"/" + name, os.O_CREAT | os.O_NONBLOCK, 0o600))
 
 
 def _in_apptainer(

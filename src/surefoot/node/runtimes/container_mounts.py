@@ -1,13 +1,13 @@
 """Decide which of the node's paths a container sees, and where."""
 
 import os
-import re
 from collections.abc import Iterable, Mapping, Sequence
 from posixpath import basename, dirname, join, normpath, relpath
 
 from surefoot.spec.containers import StepMount
 from surefoot.spec.paths import is_within, parents
 from surefoot.spec.text import from_bytes, quoted, to_bytes
+from surefoot.storage.local.hidden_proc import mount_table
 from surefoot.storage.local.mounts import Mount
 
 # Every mount is an argument of the runtime's command, and slows the container's start.
@@ -93,15 +93,12 @@ def _file_systems_inside(
 
 
 def _writable_mount_points() -> list[str]:
-    points = []
-    with open("/proc/self/mountinfo", "rb") as table:
-        for line in table:
-            point, options = line.split()[4:6]
-            # An automounter's trigger holds no files, and mounting it would set it off.
-            if options.startswith(b"rw") and not line.partition(b" - ")[2].startswith(b"autofs "):
-                plain = re.sub(rb"\\([0-7]{3})", lambda octal: bytes([int(octal[1], 8)]), point)
-                points.append(from_bytes(plain))
-    return points
+    # An automounter's trigger holds no files, and mounting it would set it off.
+    return [
+        from_bytes(point)
+        for point, options, kind in mount_table()
+        if options.startswith(b"rw") and kind != b"autofs"
+    ]
 
 
 def _source_of(mount: StepMount, shared: Sequence[str], must_be_shared: bool) -> str:

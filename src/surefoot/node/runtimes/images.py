@@ -16,11 +16,13 @@ from surefoot.node.runtimes.image_stores import BadImage, Image, OciStore, SifSt
 from surefoot.spec import images
 from surefoot.spec.pools import Login
 from surefoot.spec.text import to_bytes
+from surefoot.storage.local.account_processes import login_variables
 from surefoot.storage.local.digests import Digests
 
 __all__ = ["BadImage", "Image", "Images", "Wanted", "write_logins"]
 
 _KEPT_FOR_BATCHES = 64
+_CACHE_VARIABLES = ("APPTAINER_CACHEDIR", "SINGULARITY_CACHEDIR")
 
 
 class Images:
@@ -29,10 +31,18 @@ class Images:
     The methods block, so call them from a worker thread.
     """
 
-    def __init__(self, config: AgentConfig, digests: Digests) -> None:
+    def __init__(
+        self, config: AgentConfig, digests: Digests, account_directory: str | None = None
+    ) -> None:
+        """With `account_directory`, the images belong to the account that this thread acts as."""
         self._config = config
         self._digests = digests
         self._environment = config.environment | config.logins
+        self._folder = os.path.join(account_directory or config.directory, "images")
+        if account_directory:
+            # The home may be missing or small, and a cache that accounts share could be poisoned.
+            caches = dict.fromkeys(_CACHE_VARIABLES, f"{account_directory}/layers")
+            self._environment = config.environment | login_variables() | caches
         self._programs = Programs(config.container_runtimes, self._environment)
         self._lock = threading.Lock()
         self._ready: dict[tuple[int, str, Wanted | None], Image] = {}
@@ -62,7 +72,7 @@ class Images:
         return SifStore(
             program,
             self._programs,
-            os.path.join(self._config.directory, "images"),
+            self._folder,
             self._digests,
             self._environment,
             prefers_old_files=self._config.is_local,

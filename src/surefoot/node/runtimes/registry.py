@@ -18,6 +18,8 @@ from typing import NamedTuple
 from urllib.parse import urlencode, urljoin, urlsplit
 
 from surefoot.spec.images import DOCKER_HUB, ImageName, full_name
+from surefoot.storage.local.account_rights import as_agent
+from surefoot.storage.local.digests import contents_of
 
 _TIMEOUT_SECONDS = 15.0
 _MAX_REPLY_BYTES = 4 << 20
@@ -120,7 +122,8 @@ class _Registry:
 
     def _get(self, url: str, headers: Mapping[str, str]) -> _Reply:
         for _ in range(_MAX_REDIRECTS + 1):
-            reply = self._exchange(url, headers)
+            with as_agent():  # The account may be unable to read the modules that this imports.
+                reply = self._exchange(url, headers)
             if not (300 <= reply.status < 400 and "location" in reply.headers):
                 return reply
             previous, url = url, urljoin(url, reply.headers["location"])
@@ -166,8 +169,7 @@ def _login_for(registry: str, environment: Mapping[str, str]) -> str | None:
     )
     for path in files:
         with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-            with open(path) as file:
-                logins = json.load(file)["auths"]
+            logins = json.loads(contents_of(os.fsencode(path)))["auths"]
             for address, login in logins.items():
                 host = address.rpartition("://")[2].partition("/")[0]
                 if full_name(f"{host}/any").registry == registry and login.get("auth"):

@@ -23,7 +23,7 @@ from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
 from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_bytes, to_bytes
-from surefoot.storage.local.account_rights import make_own_directory
+from surefoot.storage.local.account_rights import as_agent, is_acting, make_own_directory
 
 _TEMPORARY_FOLDER = "tmp"
 _BLAMES_A_PATH = re.compile(rb"No such file|not found|Read-only file system|nonexistent")
@@ -75,6 +75,9 @@ class SandboxRuntime(Runtime):
             order = order._replace(returns=(path, *order.returns[1:]))
             variables[RETURN_VARIABLE.encode()] = path
         covered = tuple(map(to_bytes, layout.take_system_covers()))
+        if is_acting():
+            # bubblewrap runs as root, and a login of the account's could swap the account's paths.
+            layout.check_mounts_within(os.path.dirname(control))
         sandbox = Sandbox(
             [*map(to_bytes, layout.arguments())],
             directory,
@@ -145,7 +148,8 @@ def _add_read_only(layout: Layout, policy: SandboxPolicy, paths: list[str]) -> N
 
 
 def _gpu_files(request: SandboxRequest) -> dict[bytes, list[bytes]]:
-    files = device_files(request.gpus)
+    with as_agent():
+        files = device_files(request.gpus)
     if unknown := [name for name in request.gpus.devices if name not in files]:
         raise CannotSandbox(
             f"a sandbox cannot be given the GPU {unknown[0]} alone, because that GPU has no device "

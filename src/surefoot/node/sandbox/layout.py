@@ -124,6 +124,13 @@ class Layout:
     def add_copy(self, copy: str, original: str) -> None:
         self.add_own(copy, is_read_only=False, target=self._approved(original).real)
 
+    def check_mounts_within(self, directory: str) -> None:
+        """Have the keeper check the mounts from this directory, as it does a submitter's."""
+        for target, (kind, source) in self._mounts.items():
+            if source.startswith(f"{directory}/"):
+                real = os.path.realpath(directory) + source.removeprefix(directory)
+                self.checked.append((real, target, kind is _Kind.READ_ONLY))
+
     def _approved(self, path: str) -> Resolved:
         resolved = approved_input(self._policy, path)
         self._links |= resolved.links

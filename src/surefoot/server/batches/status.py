@@ -7,7 +7,7 @@ import msgspec
 
 from surefoot.core.costs.budgets import budget_in_words
 from surefoot.core.explain import ended, first, waiting, workstations
-from surefoot.core.explain.unix_accounts import why_no_account
+from surefoot.core.explain.unix_accounts import why_no_account, why_no_publisher
 from surefoot.core.files.publishing import choose_publisher, constraints_to_publish
 from surefoot.core.model.entities import Step
 from surefoot.core.model.statuses import READY
@@ -22,7 +22,7 @@ from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
 from surefoot.server.batches import explain, explain_actions, explain_omitted
 from surefoot.server.batches.logs import Excerpt
-from surefoot.server.files.publishing import next_context, next_step
+from surefoot.server.files.publishing import next_context, next_to_publish
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.read_view import ReadView
 from surefoot.spec.modes import PublisherMode
@@ -155,14 +155,15 @@ class StatusService:
     def _why_publishing(self, scope: Scope) -> Why:
         context = next_context(self._view.ledger, scope.batch.id)
         state = self._view.state
-        step = next_step(self._view.ledger, state.batches[scope.batch.id])
-        account = step.derived.unix_account
+        step, owner = next_to_publish(self._view.ledger, state.batches[scope.batch.id])
         nodes = state.nodes.values()
-        able = choose_publisher(nodes, nodes, context, account) is not None
+        able = choose_publisher(nodes, nodes, context, owner) is not None
         able |= context.publisher is PublisherMode.CLIENT
-        needs = constraints_to_publish(context, account)
+        needs = constraints_to_publish(context, owner)
         if not able and (why := why_no_account(state, step, scope.address, Resources(), needs)):
             return why
+        if not able and owner.is_required:
+            return why_no_publisher(step, scope.address, context.destination)
         return waiting.why_publishing(scope.address, able, needs.capabilities)
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:

@@ -7,7 +7,13 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from surefoot.core.files import output_mtimes
-from surefoot.core.files.publishing import PublishedOutput, Replacement, on_publish_failed
+from surefoot.core.files.publishing import (
+    Owner,
+    PublishedOutput,
+    Replacement,
+    on_publish_failed,
+    owner_of,
+)
 from surefoot.core.model.entities import Batch, Step
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
@@ -61,10 +67,15 @@ def next_context(ledger: LedgerReader, batch: int) -> Context:
     return ledger.specs.step(ledger.publishing.unpublished(batch, limit=1)[0].step).context
 
 
-def next_step(ledger: LedgerReader, batch: Batch) -> Step:
-    """Return the step whose outputs are next to be published."""
-    step = ledger.publishing.unpublished(batch.id, limit=1)[0].step
-    return batch.by_name[ledger.specs.step(step).spec.name]
+def next_to_publish(ledger: LedgerReader, batch: Batch) -> tuple[Step, Owner]:
+    """Return the step whose outputs are next to be published, and who must own those outputs."""
+    return _step_and_owner(ledger, batch, ledger.publishing.unpublished(batch.id, limit=1)[0])
+
+
+def _step_and_owner(ledger: LedgerReader, batch: Batch, row: UnpublishedRow) -> tuple[Step, Owner]:
+    stored = ledger.specs.step(row.step)
+    step = batch.by_name[stored.spec.name]
+    return step, owner_of(step, stored.context, row.ran_as_submitter, was_cached=not row.miss)
 
 
 def dropped_of(ledger: LedgerReader, result: int, is_intermediate: bool) -> dict[str, bool]:
@@ -93,6 +104,9 @@ class Publishing:
         self._sent: dict[int, _Sent] = {}
         self._root = context.destination
         self.order = link.PublishOrder([], batch.id, {}, context.submitter is SubmitterMode.REMOTE)
+        self.context = context
+        self.first_step, self.owner = next_to_publish(ledger, batch)
+        self.order.unix_account = self.owner.unix_account
         self._fill(ledger, context)
         if context.publisher is PublisherMode.NODE and not urls.is_url(self._root):
             self._add_provenance(ledger)
@@ -116,10 +130,9 @@ class Publishing:
             stored = ledger.specs.step(row.step)
             if stored.context is not context and stored.context != context:
                 break
-            unix_account = self._batch.by_name[stored.spec.name].derived.unix_account
-            if queued and unix_account != self.order.unix_account:
-                break  # An order is carried out under one account.
-            self.order.unix_account = unix_account
+            _, owner = _step_and_owner(ledger, self._batch, row)
+            if owner._replace(refused_by=self.owner.refused_by) != self.owner:
+                break  # The node was chosen for one account.
             if urls.is_url(root):
                 access = self._access(ledger, stored, row.position)
                 if not queued:

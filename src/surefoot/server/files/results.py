@@ -117,7 +117,11 @@ def _save(tx: Transaction, made: list[tuple[Attempt, list[File], Piece | None]])
             tx.state.mark_unpublished(job.step, job.position)
         place = stored.project, stored.batch, stored.id, job.position, stored.address(job.position)
         returns = attempt.ending.returns if attempt.ending else None
-        results.append(NewResult(attempt.id, *place, files, returns, value, stands, order))
+        # Only the node's traits are left after a restart of the server.
+        as_submitter = bool(attempt.unix_account) or attempt.node.traits.runs_as_submitter
+        results.append(
+            NewResult(attempt.id, *place, files, returns, value, stands, order, as_submitter)
+        )
         if stored.spec.cache:
             cached.append(results[-1])
     tx.ledger.results.insert(results)

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 
 from surefoot.core.files import lookups
 from surefoot.core.files import publishing as rules
+from surefoot.core.jobs.missing_accounts import on_lookup_refused
 from surefoot.core.model.entities import Node
 from surefoot.errors import BadInput
 from surefoot.protocol import link
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.files.publishing import Publishing, next_context, next_step
+from surefoot.server.files.publishing import Publishing, next_context, next_to_publish
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.transaction import Transaction
@@ -67,10 +68,8 @@ class NodeRequests:
                 tx.run_next_round_within(rules.GROUPING_SECONDS)
                 continue
             context = next_context(ledger, batch.id)
-            unix_account = next_step(ledger, batch).derived.unix_account
-            node = rules.choose_publisher(
-                linked.values(), state.nodes.values(), context, unix_account
-            )
+            _, owner = next_to_publish(ledger, batch)
+            node = rules.choose_publisher(linked.values(), state.nodes.values(), context, owner)
             if node or context.publisher is PublisherMode.CLIENT:
                 connection = next((each for each in linked if linked[each] is node), None)
                 publishing = Publishing(ledger, batch, context)
@@ -79,7 +78,7 @@ class NodeRequests:
                 self._send(tx, connection, publishing)
             else:
                 state.pending.publishers_wanted[batch.id] = rules.constraints_to_publish(
-                    context, unix_account
+                    context, owner
                 )
 
     def _send(
@@ -144,7 +143,14 @@ class NodeRequests:
     ) -> None:
         if answer.batch in self._publishing and self._publishing[answer.batch][0] is connection:
             tx.save()
-            self._publishing.pop(answer.batch)[1].on_published(tx, answer)
+            _, publishing = self._publishing.pop(answer.batch)
+            node = _node_that_refused(tx, connection, answer)
+            about = publishing.context, publishing.owner
+            known, step = tx.state.nodes.values(), publishing.first_step
+            if node and rules.on_account_refused(known, step, node, *about):
+                tx.run_next_round_within(0)
+            else:
+                publishing.on_published(tx, answer)
             if connection:
                 connection.readable.pop(-answer.batch, None)
 
@@ -197,7 +203,12 @@ class NodeRequests:
         self, tx: Transaction, connection: NodeConnection, found: link.LookupResult
     ) -> None:
         if key := connection.questions.pop(found.lookup_id, None):
-            self._answer_lookup(tx, key, found)
+            node = _node_that_refused(tx, connection, found)
+            question = tx.state.pending.lookups.get(key)
+            if node and question and on_lookup_refused(tx.state, question.step, node):
+                tx.run_next_round_within(0)
+            else:
+                self._answer_lookup(tx, key, found)
 
     def _answer_lookup(
         self, tx: Transaction, key: tuple[int, str], found: link.LookupResult
@@ -219,3 +230,10 @@ class NodeRequests:
         for step, waiting in question.waiting.items():
             for positions in waiting:
                 state.pending.cache_to_check[step].add(positions)
+
+
+def _node_that_refused(
+    tx: Transaction, connection: NodeConnection | None, answer: link.Published | link.LookupResult
+) -> Node | None:
+    """Return the node that sent an answer, if the answer is that it refuses the Unix account."""
+    return connection.current_node(tx.state) if connection and answer.is_account_refused else None

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
+from surefoot.core.files.publishing import has_publisher_for
 from surefoot.core.jobs import constraints
 from surefoot.errors import BadInput, Forbidden, TooLarge, Unavailable
 from surefoot.home import Home
@@ -207,6 +208,7 @@ class FileApi:
             for node in nodes
             if node.shares(project, submitter) and not node.derived.is_for_local_steps
         ]
+        account = self._view.state.unix_accounts.get(caller_of(request).user)
         is_alone = not (self._listens or remote or is_remote_submitter)
         return as_json(
             files.Sharing(
@@ -215,7 +217,7 @@ class FileApi:
                 all_share_project=is_alone or (bool(remote) and set(remote) <= set(sharing)),
                 some_share_project=is_alone or bool(sharing),
                 some_share_destination=is_alone
-                or any(n.shares(destination, submitter) for n in nodes),
+                or has_publisher_for(nodes, destination, submitter, account),
             )
         )
 

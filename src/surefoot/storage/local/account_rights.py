@@ -3,7 +3,7 @@
 Linux keeps credentials for each thread. The C library hides that, so the system calls are made
 directly. Only the effective ids change: the thread loses every capability, but the user cannot
 signal or trace it. The kernel holds all the state, so a thread that such a thread starts has the
-same rights.
+same rights. The thread also loses /proc: see `hidden_proc`.
 
 Code that acts as an account must import nothing new, because the account may be unable to read this
 Python.
@@ -17,6 +17,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 
+from surefoot.storage.local.hidden_proc import with_proc, without_proc
 from surefoot.storage.local.unix_accounts import UnixAccount
 
 # The numbers of setresuid, setresgid and setgroups.
@@ -28,7 +29,6 @@ _SYSTEM_CALLS = {
     "s390x": (208, 210, 206),
 }
 _UNCHANGED = -1
-_OPEN_TRIES = 5
 _PR_GET_SECUREBITS, _SECBIT_NO_SETUID_FIXUP = 27, 4
 _STARTS_A_PROCESS = {"subprocess.Popen", "os.posix_spawn", "os.fork", "os.system"}
 
@@ -60,12 +60,22 @@ def acting_as(account: UnixAccount) -> Iterator[None]:
     """Give this thread the account's rights and no others. Never `await` inside the block."""
     if account.uid == 0:
         raise PermissionError(errno.EPERM, f"the account {account.name} is root")
-    with _with_ids(account.uid, account.gid, account.groups):
+    with _with_roots_ids(), without_proc(), _with_ids(account.uid, account.gid, account.groups):
         yield
 
 
 def as_agent() -> AbstractContextManager[None]:
     """Take the agent's rights back. Use only paths that no job can change inside the block."""
+    return _back_as_agent() if is_acting() else nullcontext()
+
+
+@contextmanager
+def _back_as_agent() -> Iterator[None]:
+    with _with_roots_ids(), with_proc():
+        yield
+
+
+def _with_roots_ids() -> AbstractContextManager[None]:
     return _with_ids(0, os.getgid(), ()) if is_acting() else nullcontext()
 
 
@@ -89,39 +99,16 @@ def make_own_directory(path: bytes) -> None:
 
 def open_to_read(path: bytes) -> int:
     """Open a path for reading, without waiting if it is a named pipe."""
-    flags = os.O_RDONLY | os.O_NONBLOCK
-    if not is_acting():
-        return os.open(path, flags)
-    if isinstance(path, AgentPath):
-        with as_agent():
-            return os.open(path, flags)
-    for _ in range(_OPEN_TRIES):  # The check also fails if the file is replaced at that moment.
-        descriptor = os.open(path, flags)
-        if _has_reachable_path(descriptor):
-            return descriptor
-        os.close(descriptor)
-    raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
+    # Before Linux 5.18, a reflink needs both files to be open in the same mount namespace.
+    with _with_roots_ids() if isinstance(path, AgentPath) else nullcontext():
+        return os.open(path, os.O_RDONLY | os.O_NONBLOCK)
 
 
 def status_of(path: bytes) -> os.stat_result:
     if not isinstance(path, AgentPath):
         return os.stat(path)
-    with as_agent():
+    with _with_roots_ids():
         return os.stat(path)
-
-
-def _has_reachable_path(descriptor: int) -> bool:
-    """Return whether the account's own processes could have opened this file too.
-
-    In a thread of the agent, /proc/self leads to whatever the agent has open, past any closed
-    directory above that file.
-    """
-    try:
-        real = os.readlink(b"/proc/self/fd/%d" % descriptor)
-        is_same = os.path.samestat(os.stat(real), os.fstat(descriptor))
-    except OSError:
-        return False
-    return is_same and not real.startswith(b"/proc/")
 
 
 def may_access(path: bytes, mode: int) -> bool:

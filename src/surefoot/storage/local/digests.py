@@ -27,6 +27,7 @@ _CACHED_FROM_BYTES = 64 << 10
 # that keep only whole seconds.
 _TICK_NS, _COARSE_TICK_NS = 50_000_000, 2_000_000_000
 _LOCKS = 64
+_MAX_CONTENTS_BYTES = 64 << 20
 
 
 class Content(NamedTuple):
@@ -63,6 +64,14 @@ def reading(path: bytes) -> Iterator[tuple[int, os.stat_result]]:
         yield descriptor, status
     finally:
         os.close(descriptor)
+
+
+def contents_of(path: bytes) -> bytes:
+    """Read a small regular file that a job or a user could have replaced with anything."""
+    with reading(path) as (descriptor, status):
+        if status.st_size > _MAX_CONTENTS_BYTES:
+            raise OSError(errno.EFBIG, os.strerror(errno.EFBIG), path)
+        return os.read(descriptor, status.st_size)
 
 
 def blocks(descriptor: int, size: int) -> Iterator[bytes]:

@@ -8,6 +8,8 @@ import re
 from contextlib import suppress
 from functools import cache
 
+from surefoot.storage.local.account_rights import as_agent
+
 _NETWORK_TYPES = (
     r"nfs4?|lustre|gpfs|beegfs|ceph|panfs|wekafs|cifs|smb3|afs|pvfs2|9p"
     r"|fuse\.(glusterfs|ceph|ceph-fuse|juicefs|quobyte|daos)"
@@ -20,7 +22,7 @@ def type_of(path: str) -> str:
 
 
 def _type_of_device(device: int) -> str:
-    with suppress(OSError), open("/proc/self/mountinfo", errors="replace") as table:
+    with as_agent(), suppress(OSError), open("/proc/self/mountinfo", errors="replace") as table:
         for line in table:
             if line.split()[2] == f"{os.major(device)}:{os.minor(device)}":
                 return line.partition(" - ")[2].split()[0]

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from surefoot.spec.text import from_bytes
+from surefoot.storage.local.hidden_proc import path_of
 
 _may_lead_to: ContextVar[Callable[[str], bool] | None] = ContextVar("may_lead_to", default=None)
 
@@ -27,6 +28,6 @@ def symlinks_only_to(is_allowed: Callable[[str], bool]) -> Iterator[None]:
 
 def check_opened(descriptor: int, path: bytes) -> None:
     if is_allowed := _may_lead_to.get():
-        real = os.readlink(b"/proc/self/fd/%d" % descriptor).removesuffix(b" (deleted)")
+        real = path_of(descriptor).removesuffix(b" (deleted)")
         if real != os.path.normpath(path) and not is_allowed(from_bytes(real)):
             raise PermissionError(errno.EACCES, "a symlink leads out of the job's sandbox", path)
