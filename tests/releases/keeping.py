@@ -20,7 +20,10 @@ from tests.support.harness import Surefoot
 from tests.support.services import Postgres
 
 HERE = Path(__file__).parent
-CONFIG = {"keep_history": "forever"}
+CONFIG = {
+    "keep_history": "forever",
+    "notifications": "{destinations: {chat: 'json://127.0.0.1:1'}}",
+}
 QUESTIONS = (
     *(
         f"{command} {batch}"
@@ -35,6 +38,7 @@ QUESTIONS = (
         "secret list",
         "price list",
         "token list",
+        "user list",
     ),
 )
 
@@ -61,6 +65,17 @@ def _use(sf):
     sf("schedule", "set", "leap", "--cron", "0 0 29 2 *", "--missed", "skip", "--", "true")
     sf("schedule", "pause", "leap")
     _call_functions(sf)
+    _share_the_server(sf)
+
+
+def _share_the_server(sf):
+    sf("token", "create", "--role", "operator", "--user", "bob", "--expires", "36500d")
+    sf("user", "set", "ada", "--account", "artist")
+    sf("project", "set", "lab", "--order", "priority", "--notify", "chat", "--notify-on", "stuck")
+    sf("project", "set", "lab", "--pool", "trial", "--guarantee-gpus", 1, "--ceiling-gpus", 2)
+    sf("move", 2, "--to", "lab")
+    sf("set", 4, "--where", "i=2", "--first")
+    sf("skip", 4, "--where", "i=7")
 
 
 def _call_functions(sf):
