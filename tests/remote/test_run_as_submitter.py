@@ -227,14 +227,21 @@ def test_outputs_wait_for_a_node_that_has_their_account_across_a_restart(sf, clu
 
 def test_lookups_and_publishing_move_on_from_a_node_that_lacks_the_account(sf, cluster, accounts):
     cluster.serve()
+    # The client lacks the input, so a node must look it up.
+    (data := accounts.homes / "data").mkdir()
+    (sf.root / "data").mkdir()
+    (sf.root / "data/reference").write_text("data")
+    accounts.prefix += ["sh", "-ec", f'mount --bind {sf.root}/data {data}; exec "$@"', "sh"]
     (sf.root / "only-root").write_text("root:x:0:0::/root:/bin/sh\n")
     forget = f'mount --bind {sf.root}/only-root /etc/passwd; exec "$@"'
     prefix = [*accounts.prefix, "sh", "-ec", forget, "sh"]
     cluster.agent("lacking", "--run-as-submitter", "--shared", accounts.homes, prefix=prefix)
     agent = accounts.agent("ash")
     ada = accounts.user("ada")
-    (reference := accounts.homes / "reference").write_text("data")
-    job = ("run", "--input", reference, "--output", "o", "--shell", f"cp {reference} o")
+    reference = data / "reference"
+    ada("run", "--input", reference, "--output", "copy", "--shell", f"cp {reference} copy")
+    assert ada.read("copy") == "data"
+    job = ("run", "--output", "o", "--shell", "printf data > o")
     ada(*job)
     (ada.work / "o").unlink()
     agent.terminate()
