@@ -6,14 +6,14 @@ from unittest.mock import Mock
 import pytest
 from msgspec.structs import replace
 
-from surefoot.core.files.publishing import Owner, choose_publisher, has_publisher_for
+from surefoot.core.files.publishing import Owner, choose_publisher, has_publisher_for, is_stranded
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import BadInput, Forbidden
 from surefoot.node.agent.command_builder import Places, StepTemplate
 from surefoot.protocol import link
 from surefoot.protocol.capabilities import ALL_CAPABILITIES
 from surefoot.protocol.resources import Resources
-from surefoot.protocol.states import Reason
+from surefoot.protocol.states import NodeState, Reason
 from surefoot.server.caller import OWNER
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.nodes.outbound import start_orders
@@ -154,6 +154,15 @@ def test_outputs_are_published_by_a_node_that_is_known_to_have_the_account(sim):
     nodes = [sim.state.nodes["birch"], sim.state.nodes["ash"]]
     context = Context(directory="/home/ada", environment={})
     assert choose_publisher(nodes, nodes, context, Owner("ada")).id == "ash"
+
+
+def test_outputs_are_not_stranded_while_a_node_that_shares_them_may_return(sim):
+    join(sim, "ash")
+    ash, context = sim.state.nodes["ash"], Context(directory="/home/ada", environment={})
+    assert not is_stranded([ash], context, Owner("ada"))
+    assert is_stranded([ash], context, Owner(None)) and is_stranded([], context, Owner("ada"))
+    silent = SimpleNamespace(saved=SimpleNamespace(state=NodeState.UNREACHABLE), shares=ash.shares)
+    assert not is_stranded([silent], context, Owner("ada"))
 
 
 def test_the_client_publishes_if_only_a_plain_node_shares_an_accounts_destination(sim):

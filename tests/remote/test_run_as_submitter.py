@@ -225,6 +225,36 @@ def test_outputs_wait_for_a_node_that_has_their_account_across_a_restart(sf, clu
     assert (ada.work / "o").stat().st_uid == ADA
 
 
+def test_cancel_ends_the_wait_for_a_publisher_and_keeps_the_results(sf, cluster, accounts):
+    cluster.serve()
+    cluster.agent("ash", "--run-as-submitter", "--label", "has=ada", prefix=accounts.prefix)
+    sharing = accounts.agent("birch")
+    ada = accounts.user("ada")
+    script = f"WORK={ada.work}; {gate()}; touch o{{i}}"
+    ada.detach("--label", "has=ada", "--range", "1-3", "--output", "o{i}", "--shell", script)
+    sf.until_counts("1", running=1)
+    sharing.terminate()
+    sharing.wait()
+    ada.touch()
+    sf.until_counts("1", succeeded=3)
+    assert "surefoot cancel ends the wait" in ada("why", 1).out
+
+    assert "cancelled 1 job" in ada("cancel", "1/main/2").out
+    assert sf.client.status("1").publishing == 2
+    kill(cluster.server.pid)
+    cluster.serve()
+    assert "cancelled 2 jobs" in ada("cancel", 1).out
+    assert "cancelled while no node could publish" in ada("wait", 1, code=1).err
+    ada("get", 1, "--to", sf.work)
+    assert (sf.work / "o2").exists() and not (ada.work / "o2").exists()
+
+    accounts.agent("cedar")
+    ada("retry", 1)
+    ada("wait", 1)
+    assert [(ada.work / f"o{i}").stat().st_uid for i in (1, 2, 3)] == [ADA] * 3
+    assert ada("history", 1).out.count(" started ") == 3
+
+
 def test_lookups_and_publishing_move_on_from_a_node_that_lacks_the_account(sf, cluster, accounts):
     cluster.serve()
     # The client lacks the input, so a node must look it up.

@@ -126,6 +126,20 @@ def choose_publisher(
     return max(able, key=lambda node: node.traits.is_local, default=None)
 
 
+def is_stranded(nodes: Collection[Node], context: Context, owner: Owner) -> bool:
+    """Return whether outputs wait for a node that has not joined, and that may never join."""
+    if context.publisher is PublisherMode.CLIENT:
+        return False
+    destination = context.destination
+    for node in nodes:
+        if can_publish(node, context, owner):
+            return False
+        is_silent = node.saved.state is NodeState.UNREACHABLE
+        if is_silent and (urls.is_url(destination) or node.shares(destination, context.submitter)):
+            return False
+    return True
+
+
 def on_account_refused(
     known: Iterable[Node], step: Step, node: Node, context: Context, owner: Owner
 ) -> bool:

@@ -16,7 +16,7 @@ from surefoot.protocol.states import Action, Miss
 from surefoot.protocol.views import Steer
 from surefoot.server.auth.secrets import check_secrets_exist
 from surefoot.server.batches.overlaps import contended, overlap
-from surefoot.server.files import results
+from surefoot.server.files import results, stranded_outputs
 from surefoot.server.transaction import Transaction
 from surefoot.spec.batch_checks import check_memory_is_stated
 from surefoot.spec.settings import Settings
@@ -106,6 +106,8 @@ def _apply(
         state, asked, ScatteredEndedJobs(ledger, scope.parts)
     )
     results.withdraw(ledger, reopened)
+    if action is Action.CANCEL:
+        changed += stranded_outputs.give_up_on(tx, batch, targets, who)
     if action is Action.RETRY:  # An input that was missing at the last lookup may exist now.
         ledger.declared_files.forget_empty_lookups(batch.id)
     if action is Action.REDO:

@@ -160,11 +160,17 @@ class StatusService:
         able = choose_publisher(nodes, nodes, context, owner) is not None
         able |= context.publisher is PublisherMode.CLIENT
         needs = constraints_to_publish(context, owner)
-        if not able and (why := why_no_account(state, step, scope.address, Resources(), needs)):
-            return why
-        if not able and owner.is_required:
-            return why_no_publisher(step, scope.address, context.destination)
-        return waiting.why_publishing(scope.address, able, needs.capabilities)
+        if able:
+            return waiting.why_publishing(scope.address, has_publisher=True)
+        why = why_no_account(state, step, scope.address, Resources(), needs)
+        if not why and owner.is_required:
+            why = why_no_publisher(step, scope.address, context.destination)
+        why = why or waiting.why_publishing(scope.address, False, needs.capabilities)
+        why.evidence.append(
+            "the outputs are safe in the store, and only wait to be published: surefoot get "
+            "fetches them, and surefoot cancel ends the wait"
+        )
+        return why
 
     def _why_unfinished(self, scope: Scope, status: Status, tally: str) -> Why:
         if status.obstacles:
