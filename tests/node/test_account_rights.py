@@ -1,6 +1,7 @@
 """A root agent's file work under an account. Each swap is made at the worst moment, by a hook."""
 
 import os
+import pwd
 import shutil
 import subprocess
 import sys
@@ -27,7 +28,12 @@ from surefoot.protocol.states import Reason
 from surefoot.spec import url_access
 from surefoot.spec.files import File, OutputPath
 from surefoot.storage.local import files
-from surefoot.storage.local.account_rights import acting_as, as_agent, make_own_directory
+from surefoot.storage.local.account_rights import (
+    acting_as,
+    as_agent,
+    cause_for_account,
+    make_own_directory,
+)
 from surefoot.storage.local.digests import Digests
 from surefoot.storage.local.publish import publish
 from surefoot.storage.local.unix_accounts import UnixAccount
@@ -342,3 +348,9 @@ def test_a_program_that_is_started_for_an_account_has_nothing_of_roots(root):
     with acting_as(ACCOUNT):
         said = Programs((), {"PATH": os.defpath}).run("sh", "-c", script).stdout
     assert said.split() == [*[str(ADA)] * 9, str(STUDIO), "0" * 16, "/"]
+
+
+def test_a_refusal_names_the_agents_own_account_too():
+    name = pwd.getpwuid(os.geteuid()).pw_name
+    refusal = PermissionError(13, "Permission denied")
+    assert cause_for_account(refusal) == f"Permission denied for the account {name}"

@@ -10,8 +10,14 @@ import pytest
 from surefoot.node.keeper.job_files import delete_among_running_jobs, entries_in
 from surefoot.node.sandbox.credentials import without_credentials
 from surefoot.node.sandbox.layout import Layout
+from surefoot.node.sandbox.modes import HiddenHome
 from surefoot.node.sandbox.policy import policy_for
-from surefoot.node.sandbox.user_paths import NotVisible, approved_input, check_destination
+from surefoot.node.sandbox.user_paths import (
+    NotVisible,
+    approved_input,
+    check_destination,
+    why_project_is_unusable,
+)
 from surefoot.spec.sandbox import SandboxPaths
 from surefoot.storage.local.digests import reading
 from surefoot.storage.local.symlink_limits import symlinks_only_to
@@ -85,6 +91,21 @@ def test_a_submitter_can_name_only_shared_paths_however_they_are_spelled(policy,
         name: (is_allowed(approved_input, policy, path), Layout(policy).add_project(path))
         for name, path in paths.items()
     }
+
+
+def test_a_shared_project_that_cannot_be_entered_is_not_blamed_on_the_sandbox(policy, tmp_path):
+    def said(path):
+        return str(why_project_is_unusable(policy, f"{tmp_path}/{path}"))
+
+    assert said("shared/gone").endswith("cannot be entered on this node: No such file or directory")
+    for hidden in ("gone", "shared/state/agent/gone", "shared/project/to-agent/gone"):
+        assert "out of reach" in said(hidden)
+
+
+def test_a_misspelt_path_to_hide_is_reported(tmp_path, caplog):
+    HiddenHome(SandboxPaths(hide=(str(tmp_path), f"{tmp_path}/secerts")), list, str(tmp_path))
+    (warning,) = caplog.messages
+    assert f"hide {tmp_path}/secerts, which this node cannot find" in warning
 
 
 def test_publishing_cannot_enter_or_move_aside_a_private_directory(policy, tmp_path):

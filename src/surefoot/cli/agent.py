@@ -190,6 +190,7 @@ def agent(
     notify_systemd = take_notifier()
     os.umask(0o077)
     setup = None
+    log_to_stderr(options["log_format"])
     if directory:
         directory = os.path.realpath(directory)
         if as_submitter:
@@ -217,7 +218,6 @@ def agent(
     elif sandbox_paths:
         raise BadInput("--sandbox needs --dir. For a pool's nodes, set sandbox in the pool's file.")
     take_keys()
-    log_to_stderr(options["log_format"])
     scopes.leave_login("surefoot-agent", "Surefoot agent")
     if cause := logout.why_stopped_at_logout(Membership.own()):
         _log.warning("the agent and its jobs will stop when you log out: %s", cause)

@@ -18,7 +18,7 @@ from surefoot.node.runtimes.interface import AttemptSetup, Runtime, SandboxReque
 from surefoot.node.sandbox.devices import device_files
 from surefoot.node.sandbox.layout import Layout
 from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, SandboxPolicy, nearest
-from surefoot.node.sandbox.user_paths import CannotSandbox, NotVisible, approved_input
+from surefoot.node.sandbox.user_paths import CannotSandbox, approved_input, why_project_is_unusable
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
 from surefoot.spec.returns import RETURN_VARIABLE
@@ -113,7 +113,7 @@ def _add_working_directory(layout: Layout, setup: AttemptSetup, order: KeeperOrd
     if layout.add_project(project):
         return project
     if not setup.scratch:
-        raise NotVisible("the project directory", project)
+        raise why_project_is_unusable(setup.sandbox.policy, project)
     _make_scratch(setup.scratch)
     layout.add_own(setup.scratch, is_read_only=False)
     return setup.scratch

@@ -16,6 +16,17 @@ from surefoot.storage.credentials import operator_environment
 _log = logging.getLogger(__name__)
 
 
+def _warn_if_nothing_is_hidden(paths: SandboxPaths) -> None:
+    # This is not an error, because the path is hidden as soon as somebody creates it.
+    for path in paths.hide:
+        if not os.path.exists(path):
+            _log.warning(
+                "the sandbox is set to hide %s, which this node cannot find. Check the spelling, "
+                "because jobs can see the path that you meant",
+                path,
+            )
+
+
 class SandboxMode:
     """A node on which either every job has a sandbox, or none has."""
 
@@ -29,6 +40,7 @@ class SandboxMode:
     ) -> "SandboxMode":
         if missing := [path for path in (*paths.read, *paths.write) if not os.path.exists(path)]:
             raise Unavailable(f"the sandbox is set to show {missing[0]}, which does not exist.")
+        _warn_if_nothing_is_hidden(paths)
         policy = policy_for(paths, shared, private, operator_environment())
         if problem := problem_with(policy):
             raise Unavailable(
@@ -59,6 +71,7 @@ class HiddenHome(SandboxMode):
         self, paths: SandboxPaths, list_private: Callable[[], Iterable[str]], work_directory: str
     ) -> None:
         super().__init__()
+        _warn_if_nothing_is_hidden(paths)
         self._paths = paths
         self._work_directory = work_directory
         self._list_private = list_private

@@ -7,6 +7,7 @@ from surefoot.node.sandbox.policy import Resolved, SandboxPolicy, nearest, resol
 from surefoot.spec.files import File
 from surefoot.spec.paths import is_within
 from surefoot.spec.text import quoted
+from surefoot.storage.local.account_rights import cause_for_account
 
 
 class CannotSandbox(Exception):
@@ -32,6 +33,21 @@ def approved_input(policy: SandboxPolicy, path: str) -> Resolved:
     if is_private or not policy.may_read(resolved.real):
         raise NotVisible("the input", path)
     return resolved
+
+
+def why_project_is_unusable(policy: SandboxPolicy, project: str) -> CannotSandbox:
+    """Tell a directory that the sandbox forbids from one that is missing or closed."""
+    resolved = resolve(project)
+    # Only an allowed path is looked at, so that the message reveals nothing about a hidden one.
+    if policy.may_write(resolved.real) and not policy.leads_through_private(resolved):
+        try:
+            os.stat(f"{resolved.real}/.")
+        except OSError as error:
+            return CannotSandbox(
+                f"the project directory {quoted(project, 300)} cannot be entered on this node: "
+                f"{cause_for_account(error)}"
+            )
+    return NotVisible("the project directory", project)
 
 
 def check_inputs(policy: SandboxPolicy, project: str, inputs: Iterable[File]) -> None:

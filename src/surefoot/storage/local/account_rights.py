@@ -47,9 +47,12 @@ def is_acting() -> bool:
 
 
 def cause_for_account(error: OSError) -> str:
-    """Describe an error. If an account that this thread acts as was refused, name the account."""
+    """Describe an error. If access was refused, name the account that this thread has.
+
+    On a shared node, that account may not be the one of the user who reads the message.
+    """
     cause = error.strerror or str(error)
-    if isinstance(error, PermissionError) and is_acting():
+    if isinstance(error, PermissionError):
         with suppress(KeyError):
             return f"{cause} for the account {pwd.getpwuid(os.geteuid()).pw_name}"
     return cause
