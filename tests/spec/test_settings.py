@@ -76,6 +76,7 @@ def test_an_empty_config_is_the_default(load):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("sandbox: true", "It belongs under local, as in local: {sandbox: ...}."),
         ("\nlocl: {}", 'config.yaml:2: "locl" is not a setting. Did you mean "local"?'),
         ("local:\n  memory: 16", 'config.yaml:2: memory: "16" is not a size'),
         ("store: /a\nstore: /b", 'config.yaml:2: "store" is also set on line 1'),

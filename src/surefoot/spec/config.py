@@ -240,6 +240,9 @@ def _fields(
     for key, entry in entries.items():
         if key not in keys:
             hint = suggestion(key, (*sections, *keys))
+            for section, of_section in (("local", _LOCAL_KEYS), ("oidc", _OIDC_KEYS)):
+                if section in sections and key in of_section:
+                    hint = f"It belongs under {section}, as in {section}: {{{key}: ...}}."
             raise BadInput(f"{entry.place}: {quoted(key)} is not a setting. {hint}")
         name, parse = keys[key]
         texts = [each.text() for each in (entry.listed() if key in _LISTS else [entry])]
