@@ -123,7 +123,7 @@ def share_in_words(state: State, project: Project) -> str:
     weights = sum(each.weight for each in busy)
     held, all_held = (sum(p.millicpus_in.total() for p in some) for some in ([project], busy))
     return (
-        f"project {project.name} has {format_cpus(held)} of the {format_cpus(all_held)} CPUs in "
-        f"use. Its weight is {project.weight}, out of a total of {weights} for "
+        f"running jobs hold {format_cpus(all_held)} CPUs, of which project {project.name} has "
+        f"{format_cpus(held)}. Its weight is {project.weight}, out of a total of {weights} for "
         f"{counted(len(busy), 'project')} with unfinished jobs"
     )
