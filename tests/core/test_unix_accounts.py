@@ -175,6 +175,14 @@ def test_the_client_publishes_if_only_a_plain_node_shares_an_accounts_destinatio
     assert has_publisher_for(*asked, None) and not has_publisher_for(*asked, "ada")
 
 
+def test_the_client_of_a_user_with_no_account_publishes_unless_a_plain_node_can(sim):
+    join(sim, "ash")
+    asked = sim.state.nodes.values(), "/home/ada", SubmitterMode.REMOTE
+    assert not has_publisher_for(*asked, None)
+    join(sim, "plain", as_submitter=False)
+    assert has_publisher_for(*asked, None)
+
+
 def test_a_job_fails_once_every_node_has_refused_its_account(sim):
     give(sim, "ada", "ada")
     join(sim, "ash")

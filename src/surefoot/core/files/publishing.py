@@ -95,7 +95,9 @@ def has_publisher_for(
 ) -> bool:
     """Return whether nodes can publish a new submission's outputs. If not, its client must."""
     sharing = [node for node in nodes if node.shares(destination, submitter)]
-    if unix_account and any(node.traits.runs_as_submitter for node in nodes):
+    if not unix_account:
+        return any(not node.traits.runs_as_submitter for node in sharing)
+    if any(node.traits.runs_as_submitter for node in nodes):
         return any(map(_keeps_ownership, sharing))
     return bool(sharing)
 
