@@ -73,7 +73,7 @@ def test_no_job_starts_outside_the_hours_or_while_the_idle_command_is_broken(sf,
     assert f"{later:02}:00" in Visitor(sf.json("ui")["url"]).ask("/ui/nodes").text
     why = sf("why", 1).out
     assert f"{later:02}:00" in why
-    assert "exited with code 127" in why
+    assert "exited with code 127" in why and "give its full path" in why
     say_idle(sf, "sleep 1000")
     until(lambda: any("timed out" in node.evidence for node in sf.client.nodes(False)))
     assert (sf.job().attempts, reason_of(sf, "birch")) == ([], "idle_check_failed")

@@ -21,6 +21,7 @@ _log = logging.getLogger(__name__)
 _CHECK_SECONDS = 1.0
 _COMMAND_TIMEOUT_SECONDS = 3.0
 _NOT_IDLE_CODE = 1
+_NOT_FOUND_CODE = 127
 
 
 class Workstation:
@@ -87,4 +88,6 @@ class Workstation:
         said = f" ({shortened(printable(lines[-1]), 200)})" if lines else ""
         if result.exit_code == _NOT_IDLE_CODE:
             return OffDuty(Reason.NOT_IDLE, f"it is in use{said}")
+        if result.exit_code == _NOT_FOUND_CODE:
+            said += ". The command runs in /, so give its full path"
         return OffDuty(Reason.IDLE_CHECK_FAILED, f"its idle command {result.verdict}{said}")
