@@ -1,9 +1,15 @@
 """Explain the state of unfinished jobs, from the reasons that placement recorded."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from surefoot.core.explain import pools
+from surefoot.core.explain.nodes import (
+    NODES_SHOWN,
+    drains_in_words,
+    next_command_for,
+    node_in_words,
+)
 from surefoot.core.explain.quotas import can_never_start, pools_at_ceiling, why_blocked_by_quota
 from surefoot.core.explain.unix_accounts import why_no_account
 from surefoot.core.explain.workstations import why_off_duty
@@ -18,7 +24,7 @@ from surefoot.protocol.states import JobState, NodeState, Reason
 from surefoot.protocol.views import Why
 from surefoot.spec import urls
 from surefoot.spec.text import counted, quoted
-from surefoot.spec.units import format_bytes, format_cpus, format_seconds, format_time
+from surefoot.spec.units import format_bytes, format_cpus, format_seconds
 
 _NO_NODE = (Reason.NO_NODE_FITS, Reason.NO_NODES)
 _OBSTACLES = (
@@ -30,7 +36,7 @@ _OBSTACLES = (
     Reason.ENGINE_ERROR,
     Reason.BUDGET,
 )
-_NODES_SHOWN = _OBSTACLES_SHOWN = 5
+_OBSTACLES_SHOWN = 5
 
 
 def obstacles(state: State, steps: list[Step], publishing: Why | None) -> list[Why]:
@@ -126,45 +132,9 @@ def _holds_up(blocked: BlockedReason, has_node: bool) -> bool:
     return has_node and blocked.reason is not Reason.NO_NODE_FITS
 
 
-def why_node(state: State, node: Node) -> Why:
-    if node.saved.reason:
-        message = f"node {node.id} is {node.shown_state}."
-        has_useful_log = node.saved.state not in (NodeState.STOPPED, NodeState.LOST)
-        hint = f"surefoot node logs {node.id}" if has_useful_log else None
-        return Why(node.saved.reason, message, [node.saved.evidence or ""], hint)
-    if node.contact.impaired_by:
-        return Why(
-            Reason.NODE_IMPAIRED,
-            f"node {node.id} {node.contact.impaired_by}.",
-            [],
-            "surefoot doctor",
-        )
-    if node.contact.off_duty and node.shown_state is NodeState.OFF_DUTY:
-        message = f"node {node.id} is off duty: {node.contact.off_duty.evidence}."
-        return Why(node.contact.off_duty.reason, message, [], _next_for(node))
-    reasons = {
-        NodeState.READY: Reason.RUNNING,
-        NodeState.UNREACHABLE: Reason.NO_CONTACT,
-        NodeState.DRAINING: Reason.DRAINING,
-    }
-    reason = reasons.get(node.shown_state, Reason.STARTING)
-    message, evidence = f"node {node.id} is {node.shown_state}.", [_node_in_words(state, node)]
-    evidence += _drains_in_words([node])
-    if node.traits.runs_as_submitter:
-        evidence.append("it runs each job under its submitter's Unix account")
-    if (launch := state.launch_of(node)) and launch.retire_cause:
-        evidence.append(f"it is being shut down, because {launch.retire_cause}")
-    return Why(reason, message, evidence, _next_for(node))
-
-
-def _next_for(node: Node) -> str:
-    command = "resume" if node.saved.draining or node.saved.reason else "logs"
-    return f"surefoot node {command} {node.id}"
-
-
 def _why_assigned(state: State, attempt: Attempt, subject: str) -> Why:
     node = attempt.node
-    evidence = [f"attempt {attempt.number} has {attempt.demand}", _node_in_words(state, node)]
+    evidence = [f"attempt {attempt.number} has {attempt.demand}", node_in_words(state, node)]
     if attempt.unix_account:
         evidence.append(f"it runs under the Unix account {attempt.unix_account}")
     if node.saved.state is NodeState.UNREACHABLE:
@@ -220,7 +190,7 @@ def _why_queued(
     if step.saved.paused:
         return Why(Reason.PAUSED, f"{subject} is paused.", [], f"surefoot resume {step.address}")
     nodes = list(state.nodes.values())
-    evidence = [_node_in_words(state, node) for node in nodes[:_NODES_SHOWN]]
+    evidence = [node_in_words(state, node) for node in nodes[:NODES_SHOWN]]
     blocked = blocked or step.blocked_by or BlockedReason(Reason.STARTING, step.demand())
     reason, demand, behind, group, constraints, limit = blocked
     if pools_at_ceiling(state, step, blocked):
@@ -228,7 +198,7 @@ def _why_queued(
     constraints = constraints or step.constraints
     if reason in _NO_NODE and (why := why_no_account(state, step, subject, demand, constraints)):
         return why
-    drains = _drains_in_words(
+    drains = drains_in_words(
         node for node in nodes if node.saved.draining and node.suits(demand, constraints)
     )
     if reason in _NO_NODE and any(node.shown_state is NodeState.OFF_DUTY for node in nodes):
@@ -278,7 +248,7 @@ def _why_queued(
             (n for n in nodes if not n.is_in_service and not n.unmet_constraint(constraints)), None
         ):
             cause += f". Node {idle.id} would be suitable, but it is {idle.shown_state}"
-            hint = _next_for(idle)
+            hint = next_command_for(idle)
     elif reason is Reason.NO_NODE_FITS:
         cause, flags = _too_large_in_words(
             demand, [n for n in nodes if n.is_in_service and not n.unmet_constraint(constraints)]
@@ -324,27 +294,19 @@ def _why_no_workstation(
     return why
 
 
-def _drains_in_words(nodes: Iterable[Node]) -> list[str]:
-    return [
-        f"node {node.id} was drained by {drain.who} at {format_time(drain.at)}"
-        for node in nodes
-        if (drain := node.saved.drained_by)
-    ][:_NODES_SHOWN]
-
-
 def _why_no_pool(
     state: State, step: Step, subject: str, demand: Resources, constraints: Constraints
 ) -> Why:
     if why := pools.why_no_node_yet(state, subject, demand, constraints):
         return why
     evidence = pools.why_no_pool_fits(state, demand, constraints)
-    others = [node for node in state.nodes.values() if not node.derived.is_launched][:_NODES_SHOWN]
+    others = [node for node in state.nodes.values() if not node.derived.is_launched][:NODES_SHOWN]
     for node in others:
         unmet = node.unmet_constraint(constraints)
         evidence.append(
             f"it needs {unmet}, which rules out node {node.id}"
             if unmet
-            else _node_in_words(state, node)
+            else node_in_words(state, node)
         )
     first = evidence.pop(0) if evidence else f"it needs {demand}"
     message = f"{subject} is waiting, because no node and no pool can run it: {first}."
@@ -412,14 +374,4 @@ def _too_large_in_words(demand: Resources, nodes: list[Node]) -> tuple[str, str]
 
 def _why_impaired(state: State, node: Node, subject: str) -> Why:
     message = f"{subject} is waiting: node {node.id} {node.contact.impaired_by}."
-    return Why(Reason.NODE_IMPAIRED, message, [_node_in_words(state, node)], "surefoot doctor")
-
-
-def _node_in_words(state: State, node: Node) -> str:
-    if (launch := state.launch_of(node)) and launch.is_starting:
-        return pools.starting_in_words(launch)
-    if node.contact.off_duty and node.shown_state is NodeState.OFF_DUTY:
-        return f"node {node.id} is off duty: {node.contact.off_duty.evidence}"
-    is_cut_off = node.saved.state is NodeState.UNREACHABLE and node.contact.cut_off_by
-    shown = f"{node.shown_state} ({node.contact.cut_off_by})" if is_cut_off else node.shown_state
-    return f"node {node.id} is {shown} and has {node.capacity}; in use: {node.in_use()}"
+    return Why(Reason.NODE_IMPAIRED, message, [node_in_words(state, node)], "surefoot doctor")

@@ -10,7 +10,7 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.websockets import WebSocket
 
-from surefoot.core.explain import waiting
+from surefoot.core.explain.nodes import why_node
 from surefoot.core.health import quarantine
 from surefoot.core.model.entities import Node
 from surefoot.core.model.pools import LaunchRecord
@@ -124,7 +124,7 @@ class NodeApi:
         return as_json(_node_view(self._find(request)))
 
     async def _why(self, request: Request) -> Response:
-        return as_json(waiting.why_node(self._view.state, self._find(request)))
+        return as_json(why_node(self._view.state, self._find(request)))
 
     async def _history(self, request: Request) -> Response:
         return as_json(self._view.ledger.nodes.events(self._find(request).id))
