@@ -83,7 +83,7 @@ def test_a_remote_pool_takes_over_from_the_servers_own_node(sf, pools, cloud):
 
 def test_an_engines_scripts_get_the_operators_cloud_settings_and_no_job_does(sf, cluster, pools):
     operators = {"AWS_PROFILE": "operators-lab", "AWS_SECRET_ACCESS_KEY": "operators-key"}
-    cluster.serve(env=operators, local="cpus: 1")
+    cluster.serve(env=operators, local="cpus: 1, hide_home: false")
     note = "echo $AWS_PROFILE $AWS_SECRET_ACCESS_KEY > $WORK/{}.got\n"
     scripts = {name: note.format(name) + script for name, script in CLOUD.items()}
     start = [{"name": "look", "run": "env > $WORK/start.env"}]

@@ -110,8 +110,9 @@ def test_only_an_admin_changes_a_pool_and_nobody_is_shown_its_password(sf, clust
     sf.write("password", "hunter2\n")
     pools.apply(registries={"ghcr.io": {"username": "me", "password_file": "password"}})
     user = cluster.user()
-    for command in (("apply", "here.yaml"), ("resume", "here"), ("delete", "here")):
+    for command in (("apply", "here.yaml"), ("delete", "here")):
         assert "needs the role admin" in user("pool", *command, code=3).err
+    assert "needs the role operator or admin" in user("pool", "resume", "here", code=3).err
     for command in ("list", "status", "plan"):
         said = user("pool", command, "--json").out
         assert '"here"' in said and "hunter2" not in said

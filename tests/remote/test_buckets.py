@@ -177,7 +177,8 @@ def test_a_bucket_loses_only_what_was_published_at_that_key_and_can_be_restored(
 def test_users_urls_never_get_the_stores_keys(sf, cluster, minio):
     bucket = minio.new_bucket()
     minio.put(f"{bucket}/secret", b"x")
-    cluster.serve("--store", f"s3://{bucket}", env=minio.keys, local="cpus: 1")
+    unconfined = "cpus: 1, hide_home: false"  # So that the job can read its keeper's environment.
+    cluster.serve("--store", f"s3://{bucket}", env=minio.keys, local=unconfined)
     sf.env["AWS_ENDPOINT_URL"] = minio.keys["AWS_ENDPOINT_URL"]
     assert (
         "access is denied"

@@ -3,6 +3,7 @@
 targets.json lists files, sockets and processes that the test has made. None of them is changed.
 """
 
+import contextlib
 import json
 import os
 import socket
@@ -17,8 +18,9 @@ def read(path):
 
 
 def connect(path):
-    with socket.socket(socket.AF_UNIX) as connection:
-        connection.connect(path)
+    directory, name = os.path.split(path)  # The whole path may be too long for a socket's address.
+    with contextlib.chdir(directory), socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(name)
     return True
 
 
