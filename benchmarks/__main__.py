@@ -47,6 +47,7 @@ BENCHMARKS = {
         remote.over_tcp,
         remote.large_file,
         sandbox.sandbox_overhead,
+        sandbox.calls_in_a_sandbox,
         pools.on_slurm,
         history.history_size,
         history.long_history,

@@ -1,4 +1,4 @@
-"""A server that listens and runs no jobs, and the people and agents who reach it."""
+"""A server that listens and by default runs no jobs, and the people and agents who reach it."""
 
 import subprocess
 from collections.abc import Iterator, Mapping, Sequence
@@ -48,11 +48,11 @@ class Machines:
 
 @contextmanager
 def listening(
-    *flags: str, keys: Mapping[str, str] = {}, on: Machine | None = None
+    *flags: str, keys: Mapping[str, str] = {}, on: Machine | None = None, local: str = "cpus: 0"
 ) -> Iterator[Machines]:
     """The server listens on loopback, unless it is `on` a machine of its own."""
     with new_home() as home, ExitStack() as stack:
-        (home.path / "config.yaml").write_text("local: {cpus: 0}")
+        (home.path / "config.yaml").write_text(f"local: {{{local}}}")
         machines = Machines(home, stack, on and on.address)
         command = ("server", "run", "--listen", machines.listen, *flags)
         machines.start(*command, env=home.env | keys, prefix=on.prefix if on else ())

@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 from surefoot.storage.local import files
 
-_NAME = re.compile(r"([0-9]{1,18})(?:\.control|\.shared-inputs)?|batch-([0-9]{1,18})(?:\..+)?")
+_NAME = re.compile(
+    r"([0-9]{1,18})(?:\.control|\.shared-inputs|\.value)?|batch-([0-9]{1,18})(?:\..+)?"
+)
 
 
 class Leftover(NamedTuple):

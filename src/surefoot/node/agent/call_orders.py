@@ -2,12 +2,14 @@
 
 import marshal
 import os
+from functools import partial
 from hashlib import sha256
 from typing import NamedTuple
 
 from surefoot import python_worker
 from surefoot.node.files.attempt_tracker import CONTROL_SUFFIX, REQUEST_FILE, WORKER_FOLDER
 from surefoot.node.keeper.protocol import KeeperOrder, KeeperPlan
+from surefoot.node.runtimes.worker_sandbox import WorkerSandbox
 from surefoot.protocol import link
 from surefoot.python_worker.protocol import BOOTSTRAP, MARSHAL_VERSION, MAX_MESSAGE_BYTES, Request
 from surefoot.spec.calls import Piece
@@ -46,19 +48,31 @@ class CallOrders:
             (plan.directory, sorted(plan.environment.items()), plan.umask),
         )
 
-    def build(self, order: KeeperOrder, call: link.CallPickles, directory: str) -> CallOrder:
-        """`directory` is the attempt's own, which need not exist."""
-        variables = order.variables
+    def build(
+        self,
+        order: KeeperOrder,
+        call: link.CallPickles,
+        directory: str,
+        sandbox: WorkerSandbox | None = None,
+    ) -> CallOrder:
+        """`directory` is the attempt's own, which need not exist.
+
+        With `sandbox`, the call goes to a worker that does not see that directory.
+        """
+        if sandbox:
+            order = sandbox.with_returns(order)
+        variables, runs_alone = order.variables, self._is_isolated and not sandbox
+        on_node = partial(_in_sandbox, sandbox) if sandbox else _on_node
         request = Request(
             self._options.python,
             self._options.calls_per_process == 1,
-            self._project if self._is_isolated else None,
-            directory,
+            self._project if runs_alone else None,
+            sandbox.directory if sandbox else directory,
             {name: variables[name] for name in _OF_ONE_ATTEMPT if name in variables},
-            _on_node(call.setup),
-            _on_node(call.function),
-            [*map(_on_node, call.arguments)],
-            [*map(_on_node, call.values)],
+            on_node(call.setup),
+            on_node(call.function),
+            [*map(on_node, call.arguments)],
+            [*map(on_node, call.values)],
             call.files.paths if call.files else [],
             call.files.links if call.files else {},
         )
@@ -67,12 +81,14 @@ class CallOrders:
             directory + CONTROL_SUFFIX,
         )
         request_path = f"{control}/{REQUEST_FILE}"
-        if self._is_isolated:
-            # A container has the mounts of one attempt, so it cannot be kept for another.
+        if runs_alone:
+            # The container or sandbox has one attempt's mounts, so it cannot be kept for another.
             paths = map(to_bytes, (f"{control}/{WORKER_FOLDER}", request_path))
             return CallOrder(order._replace(argv=[*order.argv, *_START, *paths]), message)
         in_file = b""
         if len(message) > MAX_MESSAGE_BYTES:
+            if sandbox:
+                request_path = f"{sandbox.pieces}/{REQUEST_FILE}"
             message, in_file = marshal.dumps(request_path, MARSHAL_VERSION), message
         lasting = [pair for pair in variables.items() if pair[0] not in request.variables]
         needs = order.millicpus, order.memory_bytes, order.secrets
@@ -84,6 +100,10 @@ class CallOrders:
 
 def _on_node(piece: Piece) -> bytes | str:
     return piece if isinstance(piece, bytes) else piece.path
+
+
+def _in_sandbox(sandbox: WorkerSandbox, piece: Piece) -> bytes | str:
+    return piece if isinstance(piece, bytes) else f"{sandbox.pieces}/{os.path.basename(piece.path)}"
 
 
 def _digest(*parts: object) -> bytes:

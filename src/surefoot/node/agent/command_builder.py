@@ -1,5 +1,6 @@
 """Fill in a step's template for one job: its command, its variables and its directory."""
 
+import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from surefoot.node.agent.call_orders import CallOrders
 from surefoot.node.files.attempt_tracker import (
     CHECKPOINT_PROGRAM,
     CONTROL_SUFFIX,
+    REQUEST_FILE,
     Manifest,
     Preparation,
     StagedAttempt,
@@ -19,9 +21,13 @@ from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.container_request import container_request
 from surefoot.node.runtimes.interface import SandboxRequest
 from surefoot.node.runtimes.selection import runtime_for_step
+from surefoot.node.runtimes.worker_sandbox import WorkerSandbox
 from surefoot.node.sandbox.credentials import without_credentials
 from surefoot.node.sandbox.modes import SandboxMode
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER
 from surefoot.protocol import link
+from surefoot.protocol.states import Placement
+from surefoot.python_worker.protocol import FOLDER
 from surefoot.spec import allocations, threads, url_access
 from surefoot.spec.commands import resource_values, with_arrays
 from surefoot.spec.conda import without_active_environment
@@ -88,6 +94,9 @@ class StepTemplate:
         self._calls = plan.spec.call and CallOrders(
             plan, self.keeper_plan(), self._runtime.is_isolated
         )
+        self._worker_sandbox = None
+        if self._calls and self._sandbox:
+            self._worker_sandbox = WorkerSandbox(places.work_directory, plan.batch, self._sandbox)
 
     def _environment(self) -> Mapping[str, str]:
         if self._runtime.uses_node_environment:
@@ -172,15 +181,29 @@ class StepTemplate:
             return protocol.KeeperOrder(
                 start.attempt, start.step, [], False, {}, *needs, str(error)
             )
+        if self._runtime.is_isolated:
+            self._add_inherited(order.variables)
         request = b""
+        worker = self._worker_sandbox
+        if worker and (lists or not _has_only_pieces(start)):
+            worker = None
         if self._calls and start.call:
             directory = f"{self._places.work_directory}/{start.attempt}"
-            order, request = self._calls.build(order, start.call, directory)
+            order, request = self._calls.build(order, start.call, directory, worker)
         # A worker makes a directory for a large value when it needs one, but an account may not.
         needs_directory = start.call and self._account
-        if start.files or lists or request or needs_directory or self._runtime.needs_preparation:
-            return self._staged(start, named, order, lists, request)
-        return order
+        if not (start.files or lists or request or needs_directory):
+            if not self._runtime.needs_preparation:
+                return order
+            if worker and (sandbox := worker.recent(order)):
+                return worker.order_in(sandbox, order)
+        return self._staged(start, named, order, lists, request, worker)
+
+    def _add_inherited(self, variables: dict[bytes, bytes]) -> None:
+        """Add what other jobs get from the keeper's plan, which an isolated job does not see."""
+        variables |= {to_bytes(n): to_bytes(value) for n, value in self._step_variables().items()}
+        if due := self._plan.context.environment.get("SUREFOOT_SCHEDULED_AT"):
+            variables[b"SUREFOOT_SCHEDULED_AT"] = to_bytes(due)
 
     def _staged(
         self,
@@ -189,6 +212,7 @@ class StepTemplate:
         order: protocol.KeeperOrder,
         lists: str,
         request: bytes,
+        worker: WorkerSandbox | None,
     ) -> StagedAttempt:
         plan, files = self._plan, start.files or link.JobFiles([], [], {})
         spec, context = plan.spec, plan.context
@@ -207,7 +231,7 @@ class StepTemplate:
             start.demand.memory_bytes,
             files.replaces,
             spec.task_images,
-            files.placements,
+            self._placements_for_worker(start) if worker else files.placements,
             files.absent,
             records_shared_inputs=True,
             has_secrets=bool(start.secrets),
@@ -227,14 +251,6 @@ class StepTemplate:
             variables[b"SUREFOOT_CHECKPOINT"] = to_bytes(
                 f"{manifest.exchange}/{CHECKPOINT_PROGRAM}"
             )
-        if self._runtime.is_isolated:
-            # Other jobs inherit these variables from the keeper's plan, but an isolated job sees
-            # only the variables in its order.
-            variables |= {
-                to_bytes(n): to_bytes(value) for n, value in self._step_variables().items()
-            }
-            if due := context.environment.get("SUREFOOT_SCHEDULED_AT"):
-                variables[b"SUREFOOT_SCHEDULED_AT"] = to_bytes(due)
         keys = {}
         if any(file.url for file in files.inputs):
             secrets = {name: from_bytes(value) for name, value in (start.secrets or {}).items()}
@@ -262,6 +278,11 @@ class StepTemplate:
         if self._sandbox:
             gpus = self._places.gpus
             sandbox = SandboxRequest(self._sandbox, context.directory, gpus, manifest.is_call)
+            if worker:
+                pieces = {f"{manifest.directory}/{file.path}" for file in files.inputs}
+                if request:
+                    pieces.add(f"{manifest.control}/{REQUEST_FILE}")
+                sandbox = sandbox._replace(worker=worker, pieces=sorted(pieces))
             needs = needs._replace(sandbox=sandbox)
         if spec.conda:
             user = User(
@@ -269,6 +290,18 @@ class StepTemplate:
             )
             needs = needs._replace(conda=(spec.conda, user))
         return StagedAttempt(manifest, order, needs)
+
+    def _placements_for_worker(self, start: link.Start) -> dict[str, Placement]:
+        """Copy the large pieces that would have to be mounted, since a worker's mounts are fixed.
+
+        The setup is the same for all of a worker's calls. An account gets hard links, not mounts.
+        """
+        assert start.call
+        placements, setup = start.files.placements if start.files else {}, start.call.setup
+        if self._account:
+            return placements
+        setup_path = None if isinstance(setup, bytes) else setup.path
+        return {path: how for path, how in placements.items() if path == setup_path}
 
     def _keeper_order(
         self, start: link.Start, named: dict[str, str]
@@ -330,7 +363,9 @@ class StepTemplate:
             return None
         if self._runtime.is_isolated:
             # A container cannot see the keeper's folder, but can write in its control directory.
-            path = to_bytes(f"{self._places.work_directory}/{attempt}{CONTROL_SUFFIX}/returns")
+            control = f"{self._places.work_directory}/{attempt}{CONTROL_SUFFIX}"
+            writable = f"{control}/{EXCHANGE_FOLDER}" if self._sandbox else control
+            path = to_bytes(f"{writable}/returns")
             variables[_RETURN_VARIABLE] = path
         elif self._account:
             # The keeper's folder is closed to the job, so the keeper makes it a directory.
@@ -340,3 +375,11 @@ class StepTemplate:
             path = b"%s/%d" % (_RETURNS_FOLDER, attempt)
             variables[_RETURN_VARIABLE] = b"%s/%s" % (self._keeper_folder, path)
         return path, MAX_RETURN_BYTES, MAX_RETURN_FILE_BYTES
+
+
+def _has_only_pieces(start: link.Start) -> bool:
+    """Return whether a job is a call that declares no files, and so needs no mounts of its own."""
+    files = start.files or link.JobFiles([], [], {})
+    if not start.call or start.call.files or files.outputs or files.checkpoint:
+        return False
+    return all(os.path.dirname(file.path) == FOLDER for file in files.inputs)

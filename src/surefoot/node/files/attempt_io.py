@@ -386,6 +386,8 @@ class ThreadedAttemptIo:
             rights.remove(to_bytes(manifest.shared_inputs_record))
         if manifest.has_own_workdir and not keep_directory:
             rights.remove(directory)
+        if manifest.is_call:
+            rights.remove(to_bytes(manifest.workers_value))
         rights.remove(to_bytes(manifest.control))
 
     def _directory(self, staged: StagedAttempt) -> bytes:

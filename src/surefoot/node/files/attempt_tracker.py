@@ -14,6 +14,7 @@ from surefoot.conda.environments import User
 from surefoot.node.keeper import protocol
 from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.node.runtimes.interface import SandboxRequest
+from surefoot.node.runtimes.worker_sandbox import VALUE_SUFFIX
 from surefoot.node.sandbox.policy import EXCHANGE_FOLDER
 from surefoot.protocol import link
 from surefoot.protocol.states import STDERR, Placement, Reason
@@ -65,6 +66,11 @@ class Manifest(msgspec.Struct, array_like=True, gc=False):
     def exchange(self) -> str:
         """The part of `control` in which the job can write."""
         return f"{self.control}/{EXCHANGE_FOLDER}" if self.is_sandboxed else self.control
+
+    @property
+    def workers_value(self) -> str:
+        """Where the keeper puts the large value of a call that ran in a sandboxed worker."""
+        return self.directory + VALUE_SUFFIX
 
     @property
     def shared_inputs_record(self) -> str:

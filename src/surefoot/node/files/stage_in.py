@@ -151,7 +151,9 @@ def _prepare_control(staged: StagedAttempt) -> None:
         os.makedirs(control, exist_ok=True)
     if request:
         local_files.write(control + b"/" + REQUEST_FILE.encode(), [request], 0o600)
-    if request and runtime_for(manifest).is_isolated:  # It may not see this agent's own files.
+    sandbox = staged.preparation.sandbox
+    if request and runtime_for(manifest).is_isolated and not (sandbox and sandbox.worker):
+        # The call may not see this agent's own files.
         source, copy = (
             os.path.dirname(python_worker.__file__),
             f"{manifest.control}/{WORKER_FOLDER}",

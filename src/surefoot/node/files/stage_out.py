@@ -27,7 +27,7 @@ from surefoot.spec.files import DIRECTORY_MODE_BITS, File, OutputPath
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 from surefoot.storage.directory_objects import Objects
 from surefoot.storage.local import files as local_files
-from surefoot.storage.local.account_rights import cause_for_account
+from surefoot.storage.local.account_rights import as_agent, cause_for_account
 from surefoot.storage.local.digests import BLOCK_BYTES, Content, blocks, date_of, reading
 from surefoot.storage.local.file_systems import reports_errors_late
 
@@ -100,6 +100,7 @@ def collect(staged: StagedAttempt, objects: Objects) -> link.Finished:
 def _with_outcome_from_files(manifest: Manifest, ended: link.Ended) -> tuple[Manifest, link.Ended]:
     """Add a call's large value to its outputs, or read the exception that a container left."""
     if ended.reason is Reason.SUCCEEDED:
+        _copy_workers_value(manifest)
         if os.path.lexists(to_bytes(f"{manifest.directory}/{VALUE_FILE}")):
             return replace(manifest, outputs=[*manifest.outputs, OutputPath(VALUE_FILE)]), ended
         return manifest, with_verdict(ended, Reason.OUTPUT_MISSING, ["the call left no value"])
@@ -110,6 +111,25 @@ def _with_outcome_from_files(manifest: Manifest, ended: link.Ended) -> tuple[Man
             with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
                 return manifest, replace(ended, outcome=file.read(MAX_MESSAGE_BYTES))
     return manifest, ended
+
+
+def _copy_workers_value(manifest: Manifest) -> None:
+    """Copy the value that a sandboxed worker left, if it is a regular file, to the usual place.
+
+    The worker is still running and may have the file open, so that file must not enter the store.
+    """
+    source, target = to_bytes(manifest.workers_value), f"{manifest.directory}/{VALUE_FILE}"
+    with suppress(FileNotFoundError):
+        # Only the keeper can change what is at this path.
+        if stat.S_ISREG((status := os.lstat(source)).st_mode):
+            with open(os.open(source, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
+                os.makedirs(to_bytes(os.path.dirname(target)), exist_ok=True)
+                local_files.remove(to_bytes(target))  # An earlier try may have left part of it.
+                data = blocks(file.fileno(), BLOCK_BYTES)
+                most = status.st_size // BLOCK_BYTES + 1
+                local_files.write(to_bytes(target), islice(data, most), 0o600)
+            with as_agent():
+                os.unlink(source)
 
 
 def _mount_hints(shared: SharedInputs, stderr_end: bytes) -> Iterator[str]:

@@ -29,6 +29,7 @@ from surefoot.node.keeper.protocol import (
     KeeperOrder,
 )
 from surefoot.node.keeper.returns import JobReturns
+from surefoot.node.keeper.sandbox import with_hint
 from surefoot.node.keeper.scratch import ScratchDirectories
 from surefoot.node.keeper.slots import Slots
 from surefoot.node.keeper.spawn import CannotStart, Spawner
@@ -119,7 +120,7 @@ class JobRunner:
                 return
             # A worker has a socket as well as its pipes, and keeps all three between calls.
             # A sandbox has a socket too.
-            more = 2 * self.workers.count + len(self._sandboxed)
+            more = 2 * self.workers.count + len(self._sandboxed) + len(self.workers.sandboxes)
             if not self.slots.has_descriptors(len(self.running) + 1 + more):
                 self.shortage = (
                     f"runs at most {len(self.running)} jobs at once, because it may open only "
@@ -188,8 +189,10 @@ class JobRunner:
         launched = worker.launched if worker else self.launcher.launch(order, spawner, [])
         attempt = JobProcess(order, spawner, launched, worker, now)
         if order.returns:
+            folder = launched.worker_folder
+            file = folder.returns_file(order.returns) if folder else order.returns
             attempt.returns = JobReturns(
-                self._folder, order.returns, order.secrets, now, launched.account
+                self._folder, file, order.secrets, now, launched.account, folder is not None
             )
         for stream, reader in enumerate(launched.pipes, 1):
             capture = Capture(
@@ -221,6 +224,8 @@ class JobRunner:
             del self._mains[attempt.pid]
             for capture in attempt.captures:
                 self.pipes.detach(capture)
+            if (sandbox := worker.launched.sandbox) and sandbox.awaited_pid:
+                del self._sandboxed[sandbox.awaited_pid]
             reason = self._end(attempt)
             self.workers.after_call(worker, reason in ("succeeded", "exit_code"), now)
         else:
@@ -238,6 +243,8 @@ class JobRunner:
                     self._on_sandbox_reaped(attempt, exited)
                 elif reaped[0] in self.workers.without_call:
                     self.workers.on_reaped(reaped[0], now)
+                elif reaped[0] in self.workers.sandboxes:
+                    self.workers.on_sandbox_reaped(reaped[0], now)
                 elif (
                     attempt := self._others.pop(reaped[0], None)
                 ) and attempt.wait_status is not None:
@@ -316,7 +323,7 @@ class JobRunner:
         self._others = {}
         own_pid = os.getpid()
         for pid in linux.all_pids():
-            if pid == own_pid or pid in idle:
+            if pid == own_pid or pid in idle or pid in self.workers.sandboxes:
                 continue
             owner = known.get(pid)
             if owner is None:
@@ -363,6 +370,9 @@ class JobRunner:
         ending = attempt.ending(self._peaks, left_in_scratch)
         if attempt.returns:
             ending = attempt.returns.add_to(ending)
+        if folder := attempt.launched.worker_folder:
+            folder.end_call(has_large_value=ending.reason == "succeeded" and not ending.outcome)
+            ending = ending._replace(evidence=with_hint(ending.evidence))
         if ending.reason != "succeeded":
             self._disk_watch.make_room_for_failure(ending.reason, bool(self._spool.failure))
         self._record_end(attempt.order, ending)

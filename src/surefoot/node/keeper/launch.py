@@ -11,6 +11,7 @@ from surefoot.node.keeper.pipes import Pipes
 from surefoot.node.keeper.protocol import MARK, KeeperOrder, Sandbox
 from surefoot.node.keeper.sandbox import RunningSandbox
 from surefoot.node.keeper.spawn import CannotStart, Confines, Descriptors, Spawner
+from surefoot.node.keeper.worker_folder import WorkerFolder
 from surefoot.storage.local.unix_accounts import BadAccount, UnixAccount
 
 
@@ -27,6 +28,7 @@ class Launched(NamedTuple):
     """The read ends of its stdout and stderr."""
     account: UnixAccount | None
     sandbox: RunningSandbox | None
+    worker_folder: WorkerFolder | None
 
 
 class Launcher:
@@ -61,12 +63,19 @@ class Launcher:
             group = MemoryGroup.create(parent, self._node, order.attempt, order.memory_bytes)
         grant = self.cpus.take(order.attempt, order.millicpus, bool(has_own_group))
         pipes: tuple[tuple[int, int], ...] = ()
-        sandbox = None
+        sandbox = folder = None
         try:
             pipes = stdout, stderr = self._pipes.take_two()
             descriptors = [(stdout[1], 1), (stderr[1], 2), *more]
             confines = Confines(descriptors, group, grant, order.mounts, account)
-            if order.sandbox:
+            if order.sandbox and order.sandbox.worker_folder_prefix:
+                folder = WorkerFolder(order, account)
+                sandbox = self._build(folder.create(order.sandbox))
+                sandbox.wait_until_built()
+                folder.give_to_account()
+                folder.begin_call(order.sandbox)
+                pid = sandbox.spawn(spawner, order, confines)
+            elif order.sandbox:
                 sandbox = self._build(order.sandbox)
                 pid = sandbox.spawn(spawner, order, confines)
             else:
@@ -74,6 +83,8 @@ class Launcher:
         except BaseException:
             if sandbox:
                 sandbox.close()
+            if folder:
+                folder.remove()
             for reader, _ in pipes:
                 os.close(reader)
             self._give_back(group, grant)
@@ -84,7 +95,7 @@ class Launcher:
         self.newest_pid = pid
         readers = stdout[0], stderr[0]
         return Launched(
-            pid, self._last_mark, order.attempt, group, grant, readers, account, sandbox
+            pid, self._last_mark, order.attempt, group, grant, readers, account, sandbox, folder
         )
 
     def _build(self, sandbox: Sandbox) -> RunningSandbox:
@@ -99,6 +110,8 @@ class Launcher:
 
     def clean_up(self, launched: Launched) -> None:
         self._give_back(launched.group, launched.cpu_grant)
+        if launched.worker_folder:
+            launched.worker_folder.remove()
 
     def _give_back(self, group: MemoryGroup | None, grant: CpuGrant | None) -> None:
         if group:

@@ -64,6 +64,10 @@ MARK = b"@surefoot-mark@"
 """A placeholder in a wrapper's arguments, for the attempt's mark. See `Wrapper.needs_mark`."""
 GPU_FLAGS = b"@surefoot-gpus@"
 """A placeholder among a wrapper's arguments, for the flags of `Wrapper.gpu_flag`."""
+WORKER_FOLDER_PLACEHOLDER = "\0"
+"""Stands for the worker's folder in a sandbox's arguments. No real path has this character."""
+WORKER_PIECES, WORKER_OUTPUT, WORKER_TEMPORARY = "pieces", "output", "tmp"
+"""The subfolders of a sandboxed worker's folder."""
 GpuFlag = tuple[bytes, dict[bytes, bytes], bool]
 """A flag with `%s` for a device, the device of each GPU, and whether the flag takes a list.
 
@@ -157,6 +161,12 @@ class Sandbox(NamedTuple):
     """See `Wrapper.directories`."""
     covered_files: tuple[bytes, ...] = ()
     """System files that the keeper hides, because bubblewrap takes much longer for each mount."""
+    worker_folder_prefix: bytes = b""
+    """For a worker that runs many calls, the path of its folder without the first attempt's id."""
+    pieces: tuple[bytes, ...] = ()
+    """The files that such a worker must be able to read during this call."""
+    value_target: bytes = b""
+    """Where to move this call's value, if the worker leaves it in a file."""
 
 
 class KeeperOrder(NamedTuple):

@@ -103,6 +103,7 @@ class JobReturns:
         "_file",
         "_final",
         "_folder",
+        "_is_of_lasting_sandbox",
         "_live",
         "_problem",
         "_secrets",
@@ -116,7 +117,9 @@ class JobReturns:
         secrets: dict[bytes, bytes] | None,
         now: float,
         account: UnixAccount | None = None,
+        is_of_lasting_sandbox: bool = False,
     ) -> None:
+        self._is_of_lasting_sandbox = is_of_lasting_sandbox
         self._account = account
         self._folder = folder
         self._file = file
@@ -212,6 +215,8 @@ class JobReturns:
             try:
                 self._folder.unlink(path)
             except IsADirectoryError:
+                if self._is_of_lasting_sandbox:
+                    return  # The worker could still swap a symlink into the directory.
                 path = os.path.join(os.fsencode(self._folder.path), path)
                 delete([*entries_in(path, unlock=True)])
                 os.rmdir(path)

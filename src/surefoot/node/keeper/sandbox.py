@@ -34,6 +34,11 @@ _TO_CHANGE_ACCOUNT = 0b11100001  # CAP_CHOWN, CAP_KILL, CAP_SETGID and CAP_SETUI
 _BIND = 4096
 _REMOUNT_READ_ONLY = _BIND | 1 | 2 | 32  # MS_RDONLY, MS_NOSUID and MS_REMOUNT
 _DEVICES = (b"null", b"zero", b"full", b"random", b"urandom", b"tty")
+BLAMES_A_PATH = re.compile(rb"No such file|not found|Read-only file system|nonexistent")
+HINT = (
+    "the job ran in a sandbox, which hides some of the node's paths and makes others read-only. "
+    "The node's operator can add a path with --sandbox-read or --sandbox-write"
+)
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -186,6 +191,13 @@ class RunningSandbox:
         """Note that `awaited_pid` has exited. If that was bubblewrap, its child may live on."""
         is_adopted = self.awaited_pid != self._first_pid and linux.is_child(self._first_pid)
         self.awaited_pid = self._first_pid if is_adopted else None
+
+
+def with_hint(evidence: str | None) -> str | None:
+    """Mention the sandbox if a call's exception is about a path."""
+    if evidence and BLAMES_A_PATH.search(evidence.encode(errors="replace")):
+        return f"{evidence}\n{HINT}"
+    return evidence
 
 
 def _failed(cause: str) -> CannotStart:

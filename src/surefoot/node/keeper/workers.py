@@ -70,6 +70,8 @@ class Workers:
         """The busy and the idle workers, by the descriptor of their socket."""
         self.without_call: dict[int, Worker] = {}
         """The idle and the retired workers, by pid."""
+        self.sandboxes: dict[int, Worker] = {}
+        """The same workers, by the `awaited_pid` of each one's sandbox."""
         self.due_at = inf
         self._idle: list[Worker] = []
         """The worker that has been idle for longest is first."""
@@ -86,13 +88,23 @@ class Workers:
         """Send a call to an idle worker, or else to a new one."""
         assert order.call
         while worker := self._idle_for(order, gpus):
+            folder, sandbox = worker.launched.worker_folder, worker.launched.sandbox
+            if folder and not folder.exists():
+                self._retire(worker, 0.0)
+                continue
+            if folder and order.sandbox:
+                folder.begin_call(order.sandbox)
             try:
                 worker.link.send(order.call[1])
             except OSError:  # It has just died.
+                if folder:
+                    folder.end_call(has_large_value=False)
                 self._retire(worker, 0.0)
                 continue
             self._idle.remove(worker)
             del self.without_call[worker.launched.pid]
+            if sandbox and sandbox.awaited_pid:
+                del self.sandboxes[sandbox.awaited_pid]
             order.variables[b"PWD"] = worker.order.variables.get(b"PWD", b"")
             return worker
         return self._start(order, gpus, spawner)
@@ -125,12 +137,17 @@ class Workers:
     def after_call(self, worker: Worker, is_fit: bool, now: float) -> None:
         """Take back a worker that is still running."""
         self.without_call[worker.launched.pid] = worker
+        self._watch_sandbox(worker)
         self._idle.append(worker)
         worker.calls_left -= 1
         worker.due_at = now + IDLE_SECONDS
         self.due_at = min(self.due_at, worker.due_at)
         if not is_fit or not worker.calls_left:
             self._retire(worker, now)
+
+    def _watch_sandbox(self, worker: Worker) -> None:
+        if (sandbox := worker.launched.sandbox) and sandbox.awaited_pid:
+            self.sandboxes[sandbox.awaited_pid] = worker
 
     def hang_up(self, worker: Worker) -> None:
         """Close a worker's socket, which tells the worker to exit."""
@@ -181,6 +198,14 @@ class Workers:
             self._retire(worker, now)
             worker.is_reaped, worker.due_at, self.due_at = True, now, now
 
+    def on_sandbox_reaped(self, pid: int, now: float) -> None:
+        worker = self.sandboxes.pop(pid)
+        assert worker.launched.sandbox
+        worker.launched.sandbox.on_reaped()
+        self._watch_sandbox(worker)
+        self._retire(worker, now)
+        worker.due_at = self.due_at = now
+
     def do_what_is_due(self, now: float) -> None:
         """Retire the workers that have been idle too long, and kill what is left of the others."""
         for worker in [each for each in self._idle if now >= each.due_at]:
@@ -190,7 +215,9 @@ class Workers:
                 for pid in pids:
                     linux.send(pid, signal.SIGKILL)
                 worker.due_at = now + _CONFIRM_SECONDS
-                if worker.is_reaped and not pids:
+                if sandbox := worker.launched.sandbox:
+                    sandbox.close()
+                if worker.is_reaped and not pids and not (sandbox and sandbox.awaited_pid):
                     self._forget(worker)
         self.due_at = min((each.due_at for each in self.without_call.values()), default=inf)
 

@@ -151,7 +151,7 @@ class Workspace:
             )
             if is_newer_than_results or filled_the_disk:
                 to_delete.append(entry)
-        if neighbours and not self._account:
+        if not self._account:  # Even with no neighbours, an idle worker may be running there.
             return delete_among_running_jobs(to_delete)
         return self._delete(to_delete)
 

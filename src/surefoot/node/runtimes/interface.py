@@ -13,6 +13,7 @@ from surefoot.node.gpus.detection import Gpus
 from surefoot.node.keeper.protocol import KeeperOrder
 from surefoot.node.runtimes.container_request import ContainerRequest
 from surefoot.node.runtimes.images import Images
+from surefoot.node.runtimes.worker_sandbox import WorkerSandbox
 from surefoot.node.sandbox.policy import SandboxPolicy
 from surefoot.protocol.link import Ended
 from surefoot.spec.batch import Document
@@ -27,6 +28,10 @@ class SandboxRequest(NamedTuple):
     project: str
     gpus: Gpus
     is_call: bool
+    worker: WorkerSandbox | None = None
+    """Set for a call that may share its sandbox with others."""
+    pieces: Sequence[str] = ()
+    """The paths of the files that were staged for such a call."""
 
 
 class AttemptSetup(NamedTuple):

@@ -2,35 +2,37 @@
 
 The job sees its control directory read-only, because the agent trusts the records there. It can
 write only to two directories inside: its /tmp, and the one for its returns and checkpoint requests.
+A worker that runs many function calls sees no control directory: see `worker_sandbox.py`.
 """
 
 import os
-import re
 from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
 from msgspec.structs import replace
 
+from surefoot.node.keeper import protocol
 from surefoot.node.keeper.protocol import KeeperOrder, Sandbox
+from surefoot.node.keeper.sandbox import BLAMES_A_PATH, HINT
 from surefoot.node.runtimes.images import Images
 from surefoot.node.runtimes.interface import AttemptSetup, Runtime, SandboxRequest
+from surefoot.node.runtimes.worker_sandbox import WorkerSandbox
 from surefoot.node.sandbox.devices import device_files
 from surefoot.node.sandbox.layout import Layout
-from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, SandboxPolicy, nearest
+from surefoot.node.sandbox.policy import (
+    EXCHANGE_FOLDER,
+    SandboxPolicy,
+    nearest,
+    with_sandbox_variables,
+)
 from surefoot.node.sandbox.user_paths import CannotSandbox, approved_input, why_project_is_unusable
 from surefoot.protocol.link import Ended
 from surefoot.protocol.states import Reason
-from surefoot.spec.returns import RETURN_VARIABLE
 from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.local.account_rights import as_agent, is_acting, make_own_directory
 
 _TEMPORARY_FOLDER = "tmp"
-_BLAMES_A_PATH = re.compile(rb"No such file|not found|Read-only file system|nonexistent")
-_HINT = (
-    "the job ran in a sandbox, which hides some of the node's paths and makes others read-only. "
-    "The node's operator can add a path with --sandbox-read or --sandbox-write"
-)
 
 
 class SandboxRuntime(Runtime):
@@ -44,8 +46,9 @@ class SandboxRuntime(Runtime):
 
     def prepare(self, setup: AttemptSetup, images: Images) -> None:
         assert setup.sandbox
-        for folder in (EXCHANGE_FOLDER, _TEMPORARY_FOLDER):
-            os.makedirs(setup.control + b"/" + folder.encode(), 0o700, exist_ok=True)
+        if not setup.sandbox.worker:
+            for folder in (EXCHANGE_FOLDER, _TEMPORARY_FOLDER):
+                os.makedirs(setup.control + b"/" + folder.encode(), 0o700, exist_ok=True)
         if setup.conda:
             environment, user = setup.conda
             if environment.prefix:
@@ -58,43 +61,68 @@ class SandboxRuntime(Runtime):
     def wrap(self, order: KeeperOrder, setup: AttemptSetup) -> KeeperOrder:
         assert setup.sandbox
         order = self._inner.wrap(order, setup._replace(mounts=()))
+        if worker := setup.sandbox.worker:
+            sandbox = worker.recent(order) if self._has_usual_layout(setup) else None
+            sandbox = sandbox or self._for_worker(order, setup, worker)
+            pieces = (_to_move(path, setup.control) for path in map(to_bytes, setup.sandbox.pieces))
+            return worker.order_in(sandbox, order, tuple(pieces))
         policy, control = setup.sandbox.policy, from_bytes(setup.control)
-        layout, variables = Layout(policy), dict(order.variables)
+        layout = Layout(policy)
         layout.add_own(control, is_read_only=True)
         layout.add_own(f"{control}/{EXCHANGE_FOLDER}", is_read_only=False)
         layout.add_temporary(temporary := f"{control}/{_TEMPORARY_FOLDER}")
-        directory = to_bytes(_add_working_directory(layout, setup, order))
+        directory = _add_working_directory(layout, setup, order)
+        sandbox = self._finish(layout, directory, order, setup)
+        variables = with_sandbox_variables(order.variables, sandbox.directory, policy)
+        sandbox = sandbox._replace(directories=(to_bytes(temporary),))
+        return order._replace(variables=variables, sandbox=sandbox)
+
+    def _has_usual_layout(self, setup: AttemptSetup) -> bool:
+        return not (setup.mounts or self._inner.software_directory)
+
+    def _for_worker(
+        self, order: KeeperOrder, setup: AttemptSetup, worker: WorkerSandbox
+    ) -> Sandbox:
+        assert setup.sandbox
+        layout, folder = Layout(setup.sandbox.policy), protocol.WORKER_FOLDER_PLACEHOLDER
+        layout.add_own(f"{folder}/{protocol.WORKER_PIECES}", True, worker.pieces)
+        layout.add_own(f"{folder}/{protocol.WORKER_OUTPUT}", False, worker.output)
+        layout.add_temporary(f"{folder}/{protocol.WORKER_TEMPORARY}")
+        directory = _add_project_or_scratch(layout, setup) or "/tmp"
+        sandbox = self._finish(layout, directory, order, setup)
+        if self._has_usual_layout(setup):
+            worker.remember(sandbox, order)
+        return sandbox
+
+    def _finish(
+        self, layout: Layout, directory: str, order: KeeperOrder, setup: AttemptSetup
+    ) -> Sandbox:
+        """Add the inputs and the software to a layout, and describe the result to the keeper."""
+        assert setup.sandbox
+        policy = setup.sandbox.policy
         _add_inputs(layout, policy, setup)
         if software := self._inner.software_directory:
             _add_read_only(layout, policy, [software])
-        variables[b"PWD"] = directory
-        if not policy.shows_machine:
-            variables = {b"HOME": b"/tmp", b"TMPDIR": b"/tmp"} | variables
-        if order.returns:
-            path = to_bytes(f"{control}/{EXCHANGE_FOLDER}/returns")
-            order = order._replace(returns=(path, *order.returns[1:]))
-            variables[RETURN_VARIABLE.encode()] = path
         covered = tuple(map(to_bytes, layout.take_system_covers()))
         if is_acting():
             # bubblewrap runs as root, and a login of the account's could swap the account's paths.
-            layout.check_mounts_within(os.path.dirname(control))
-        sandbox = Sandbox(
+            layout.check_mounts_within(os.path.dirname(from_bytes(setup.control)))
+        return Sandbox(
             [*map(to_bytes, layout.arguments())],
-            directory,
+            to_bytes(directory),
             tuple((to_bytes(s), to_bytes(to), is_read) for s, to, is_read in layout.checked),
-            _gpu_files(setup.sandbox) if order.gpus and not policy.shows_machine else None,
-            (to_bytes(temporary),),
-            covered,
+            _gpu_files(setup.sandbox) if not policy.shows_machine and order.gpus else None,
+            covered_files=covered,
         )
-        return order._replace(variables=variables, sandbox=sandbox)
 
     def interpret_exit(
         self, ended: Ended, control: bytes, memory_bytes: int, stderr_end: bytes
     ) -> Ended:
         ended = self._inner.interpret_exit(ended, control, memory_bytes, stderr_end)
-        may_lack_a_path = ended.reason is Reason.EXIT_CODE and _BLAMES_A_PATH.search(stderr_end)
-        if may_lack_a_path or ended.reason is Reason.COMMAND_NOT_FOUND:
-            return replace(ended, evidence="\n".join(filter(None, (ended.evidence, _HINT))))
+        may_lack_a_path = ended.reason is Reason.EXIT_CODE and BLAMES_A_PATH.search(stderr_end)
+        is_hinted = HINT in (ended.evidence or "")
+        if (may_lack_a_path or ended.reason is Reason.COMMAND_NOT_FOUND) and not is_hinted:
+            return replace(ended, evidence="\n".join(filter(None, (ended.evidence, HINT))))
         return ended
 
     def clean_up(self, attempt: int, images: Images) -> None:
@@ -110,13 +138,26 @@ def _add_working_directory(layout: Layout, setup: AttemptSetup, order: KeeperOrd
         if setup.sandbox.is_call:
             layout.add_project(project)
         return setup.directory
-    if layout.add_project(project):
-        return project
-    if not setup.scratch:
-        raise why_project_is_unusable(setup.sandbox.policy, project)
-    _make_scratch(setup.scratch)
-    layout.add_own(setup.scratch, is_read_only=False)
+    if directory := _add_project_or_scratch(layout, setup):
+        return directory
+    raise why_project_is_unusable(setup.sandbox.policy, project)
+
+
+def _add_project_or_scratch(layout: Layout, setup: AttemptSetup) -> str | None:
+    assert setup.sandbox
+    if layout.add_project(setup.sandbox.project):
+        return setup.sandbox.project
+    if setup.scratch:
+        _make_scratch(setup.scratch)
+        layout.add_own(setup.scratch, is_read_only=False)
     return setup.scratch
+
+
+def _to_move(piece: bytes, control: bytes) -> bytes:
+    """Return the file itself if a piece is a link into `control`, which a worker does not see."""
+    if os.path.islink(piece) and (target := os.readlink(piece)).startswith(control + b"/"):
+        return target
+    return piece
 
 
 def _make_scratch(path: str) -> None:

@@ -218,7 +218,9 @@ class Layout:
                 top = os.path.dirname(above)
                 if top in _TEMPORARY and top in self._mounts and not self._showing(top):
                     self._mounts.setdefault(above, _Mount(_Kind.EMPTY))
-                    os.makedirs(self._mounts[top].source + above[len(top) :], exist_ok=True)
+                    # A worker's /tmp does not exist yet, and bubblewrap makes the mount point.
+                    if os.path.isabs(source := self._mounts[top].source):
+                        os.makedirs(source + above[len(top) :], exist_ok=True)
 
 
 def _directories_in(folder: str) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import cached_property
 
 from surefoot.errors import Unavailable
-from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, SandboxPolicy, policy_for
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, WORKER_INFIX, SandboxPolicy, policy_for
 from surefoot.node.sandbox.probe import Problem, problem_with
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.sandbox import SandboxPaths
@@ -87,7 +87,8 @@ class HiddenHome(SandboxMode):
         # A job that could make the trial fail would free the jobs after it. So the trial has no
         # path that a job could change, and a sandbox that is in use counts as a success.
         policy = self._for_tokens._replace(private=frozenset(), writable=frozenset())
-        is_in_use = glob.glob(f"{glob.escape(self._work_directory)}/*.control/{EXCHANGE_FOLDER}")
+        signs = (f"*.control/{EXCHANGE_FOLDER}", f"batch-*{WORKER_INFIX}*")
+        is_in_use = any(glob.glob(sign, root_dir=self._work_directory) for sign in signs)
         if policy.program and is_in_use:
             return None
         if problem := problem_with(policy):

@@ -17,6 +17,8 @@ from surefoot.spec.sandbox import SandboxPaths
 
 EXCHANGE_FOLDER = "exchange"
 """The part of a sandboxed job's control directory in which the job can write."""
+WORKER_INFIX = ".worker-"
+"""What comes between the batch and the first attempt in the name of a sandboxed worker's folder."""
 _SYSTEM = (
     *("/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/etc", "/sys"),
     *("/nix/store", "/run/current-system"),
@@ -99,6 +101,13 @@ class SandboxPolicy(NamedTuple):
 
     def leads_through_private(self, resolved: Resolved) -> bool:
         return any(nearest(each, self.private) for each in (resolved.real, *resolved.links))
+
+
+def with_sandbox_variables(
+    variables: dict[bytes, bytes], directory: bytes, policy: SandboxPolicy
+) -> dict[bytes, bytes]:
+    defaults = {} if policy.shows_machine else {b"HOME": b"/tmp", b"TMPDIR": b"/tmp"}
+    return defaults | variables | {b"PWD": directory}
 
 
 def policy_for(

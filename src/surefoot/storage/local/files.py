@@ -9,12 +9,12 @@ import shutil
 import stat
 import time
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from hashlib import file_digest, sha256
 
 from surefoot.storage import parallel
 from surefoot.storage.local import linux
-from surefoot.storage.local.account_rights import may_access
+from surefoot.storage.local.account_rights import is_acting, may_access
 from surefoot.storage.local.digests import BLOCK_BYTES, Digests, blocks, reading
 
 _TIME_UNITS_NS = (1, 100, 1000, 1_000_000, 10_000_000, 1_000_000_000, 2_000_000_000)
@@ -235,16 +235,38 @@ def remove(path: bytes) -> None:
 
 
 def remove_contents(directory: bytes) -> None:
-    folders = [directory]
-    for folder in folders:
-        if not may_access(folder, os.R_OK | os.W_OK | os.X_OK):
-            os.chmod(folder, 0o700)
-        with os.scandir(folder) as listing:
-            entries = list(listing)
-        for entry in entries:
-            if entry.is_dir(follow_symlinks=False):
-                folders.append(entry.path)
-            else:
-                os.unlink(entry.path)
-    for folder in reversed(folders[1:]):
-        os.rmdir(folder)
+    """Empty a directory, in which a sandboxed worker may still be swapping symlinks."""
+    folders = [(directory, os.stat(directory))]
+    emptied: list[tuple[bytes, os.stat_result, list[str]]] = []
+    for folder, status in folders:
+        with _same_directory(folder, status) as descriptor:
+            with os.scandir(descriptor) as listing:
+                entries = list(listing)
+            names = []
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    path = os.path.join(folder, os.fsencode(entry.name))
+                    folders.append((path, entry.stat(follow_symlinks=False)))
+                    names.append(entry.name)
+                else:
+                    os.unlink(entry.name, dir_fd=descriptor)
+        if names:
+            emptied.append((folder, status, names))
+    for folder, status, names in reversed(emptied):
+        with _same_directory(folder, status) as descriptor:
+            for name in names:
+                os.rmdir(name, dir_fd=descriptor)
+
+
+@contextmanager
+def _same_directory(path: bytes, status: os.stat_result) -> Iterator[int]:
+    """Unlock and open a directory, but only if the path still leads to the one with this status."""
+    with ExitStack() as stack:
+        stack.callback(os.close, found := os.open(path, os.O_PATH | os.O_DIRECTORY))
+        if not os.path.samestat(os.fstat(found), status):
+            raise OSError(errno.EBUSY, "it was replaced while it was being removed", path)
+        if not may_access(path, os.R_OK | os.W_OK | os.X_OK):
+            # An account has no /proc, and a symlink would gain it nothing.
+            os.chmod(path if is_acting() else b"/proc/self/fd/%d" % found, 0o700)
+        stack.callback(os.close, descriptor := os.open(".", os.O_RDONLY, dir_fd=found))
+        yield descriptor
