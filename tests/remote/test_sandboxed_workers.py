@@ -1,5 +1,6 @@
 """A worker stays warm in a sandbox, and with the home hidden, and still sees only its own calls."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
+from tests.support.accounts import ADA
 from tests.support.gpus import with_amd_gpus
 from tests.support.harness import until
 from tests.support.needs import need_namespaces, need_program
@@ -95,6 +97,9 @@ with pool(initializer=load, initargs=(LARGE,)) as other, pool(initializer=load) 
         assert "the call left no value" in failure(planted), failure(planted)
     linked = own.submit(lambda: os.symlink(SECRET, os.environ["SUREFOOT_RETURN"]))
     assert "but it is a symlink" in failure(linked), failure(linked)
+    # The keeper now looks for stray processes, and must not take an idle sandbox for one.
+    assert own.submit(os._exit, 1).exception()
+    assert other.submit(who).result() == first
 
 with pool() as forked:
     parents = {forked.submit(lambda: (os.getppid(), who()[1])).result() for _ in range(3)}
@@ -159,16 +164,20 @@ def script(user, text, *arguments):
     return subprocess.Popen(command, cwd=user.work, env=user.env)
 
 
-@pytest.mark.parametrize("mode", ["hidden home", "sandbox", "sandbox and account"])
+@pytest.mark.parametrize("mode", ["hidden home", "sandbox without root", "sandbox and account"])
 def test_a_worker_serves_many_calls_and_reaches_nothing_else(sf, cluster, request, mode):
     (secret := sf.root / "secret").write_text("secret")
     if mode == "hidden home":
         cluster.serve(local="cpus: 2")
         user, top = cluster.user(), sf.home
-    elif mode == "sandbox":
+    elif mode == "sandbox without root":
+        prefix = request.getfixturevalue("accounts").prefix
+        as_ada = ["setpriv", f"--reuid={ADA}", f"--regid={ADA}", "--clear-groups"]
         cluster.serve()
-        cluster.agent("box", "--sandbox", "--shared", sf.work, cpus=2)
-        user, top = cluster.user(), sf.root / "box"
+        (top := sf.root / "box").mkdir()
+        os.chown(top, ADA, ADA)
+        cluster.agent("box", "--sandbox", cpus=2, prefix=[*prefix, *as_ada])
+        user = cluster.user()
     else:
         accounts = request.getfixturevalue("accounts")
         cluster.serve()
