@@ -46,4 +46,4 @@ def calls_in_a_sandbox(rounds: int) -> Iterator[Figure]:
         rates = in_turn(rounds, hidden=partial(measure, True), plain=partial(measure, False))
         hidden, plain = (statistics.median(rates[each]) for each in ("hidden", "plain"))
         detail = f"{hidden:.0f} and {plain:.0f} calls a second over {rounds} rounds"
-        yield Figure(f"calls a second, {name}: sandbox / plain", hidden / plain, "×", detail)
+        yield Figure(f"calls a second, {name}: sandbox / plain", hidden / plain, "x", detail)
