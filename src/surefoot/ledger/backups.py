@@ -108,8 +108,8 @@ def _disown_allocations(ledger: LedgerWriter, state: State) -> list[str]:
     """Detach each pool from its allocations by giving it a new tag. Return the old prefixes.
 
     A pool stops every unknown allocation that has the pool's tag, but the original server may still
-    be using those allocations. The pools' ports are also forgotten, so that the original's agents
-    cannot reach this server.
+    be using those allocations. The pools also get other ports, because an agent of the original
+    that reached this server would be refused, and would stop its jobs.
     """
     prefixes = [pool.prefix for pool in state.pools.values() if pool.launched]
     for pool in state.pools.values():
@@ -120,7 +120,9 @@ def _disown_allocations(ledger: LedgerWriter, state: State) -> list[str]:
         )
         pool.tag = os.urandom(3).hex()
         ledger.pools.save_tag(pool)
-    ledger.settings.forget_pool_ports()
+    for port in ledger.settings.pool_ports():
+        # If the kernel chose the new port, it could choose the original's port again.
+        ledger.settings.save(port.name, b"%d" % (int(port.value) - 1))
     return prefixes
 
 

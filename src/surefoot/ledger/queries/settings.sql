@@ -14,5 +14,5 @@ INSERT INTO setting (name, value) VALUES (:name, :value) ON CONFLICT (name) DO N
 INSERT INTO setting (name, value) VALUES (:name, :value)
     ON CONFLICT (name) DO UPDATE SET value = excluded.value;
 
--- name: forget_pool_ports
-DELETE FROM setting WHERE substr(name, 1, 13) = 'pool port on ';
+-- name: pool_ports
+SELECT name, value FROM setting WHERE substr(name, 1, 13) = 'pool port on ';

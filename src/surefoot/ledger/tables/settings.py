@@ -11,11 +11,21 @@ class CounterRow(Row):
     last_batch: int
 
 
+class SettingRow(Row):
+    """One shared value."""
+
+    name: str
+    value: bytes
+
+
 class SettingReads(Tables):
     """Reads shared values, such as the server's certificate and its pools' ports."""
 
     def get(self, name: str) -> bytes | None:
         return self._database.first_value(bytes, "setting", name=name)
+
+    def pool_ports(self) -> list[SettingRow]:
+        return self._database.all(SettingRow, "pool_ports")
 
     def counters(self) -> CounterRow:
         return self._database.one(CounterRow, "counters")
@@ -31,9 +41,6 @@ class SettingWrites(SettingReads):
         """Save `value` unless the setting already has one. Return the value that it now has."""
         self._database.run("insert_setting", name=name, value=value)
         return self._database.one_value(bytes, "setting", name=name)
-
-    def forget_pool_ports(self) -> None:
-        self._database.run("forget_pool_ports")
 
     def save_last_id(self, last_id: int) -> None:
         self._database.run("save_counter", last_id=last_id)
