@@ -141,7 +141,8 @@ def test_no_node_is_launched_for_jobs_that_a_budget_holds(sim):
 
 
 def test_periods_start_on_the_first_and_on_monday():
-    firsts = [first_day_of(each, parse_day("2026-03-01")) for each in ("day", "week", "month")]
+    day = parse_day("2026-03-01", today=0)
+    firsts = [first_day_of(each, day) for each in ("day", "week", "month")]
     assert [*map(format_day, firsts)] == ["2026-03-01", "2026-02-23", "2026-03-01"]
 
 

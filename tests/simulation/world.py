@@ -245,7 +245,8 @@ class World:
         steps = [step for batch in tx.state.batches.values() for step in batch.steps]
         if step := steps and self.chance.choice(steps):
             start = self.chance.randrange(step.saved.total or 1)
-            first.pull_forward(tx.state, [(step, range(step.saved.total)[start : start + 2])])
+            chosen = [(step, range(step.saved.total)[start : start + 2])]
+            first.pull_forward(tx.state, chosen, who=None)
 
     def _interfere(self, batch):
         commands = [
