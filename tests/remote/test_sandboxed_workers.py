@@ -111,8 +111,11 @@ def write(path):
 
 batch = surefoot.Batch("files")  # A call that declares a file has a sandbox of its own.
 alone = batch.options(python=sys.executable, cache=False).call(write, surefoot.NewFile("x"))
+loading = batch.options(python=sys.executable, cache=False, initializer=load, max_parallel=1)
+warm = [loading.call(who, n) for n in range(3)]
 batch.submit()
 alone.result()
+assert len({call.result() for call in warm}) == 1
 """
 ENDINGS = """
 def hog():
