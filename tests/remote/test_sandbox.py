@@ -168,13 +168,11 @@ def test_a_sandbox_has_only_the_device_files_of_its_own_gpus(sf, cluster):
 
 
 @pytest.mark.slow
-def test_a_pool_and_the_servers_own_node_take_the_sandbox_as_a_setting(sf, cluster):
+def test_a_pool_and_the_servers_own_node_take_the_sandbox_as_a_setting(sf, cluster, pools):
     (software := sf.root / "software").mkdir()
     (software / "version").write_text("7\n")
-    settings = f"sandbox: true, sandbox_read: [{software}]"
-    cluster.serve(local=f"cpus: 1, {settings}")
-    sf.write("pool.yaml", f"name: boxes\nengine: local\nnode: {{{settings}}}")
-    sf("pool", "apply", "pool.yaml")
+    cluster.serve(local=f"cpus: 1, sandbox: true, sandbox_read: [{software}]")
+    pools.apply("boxes", node={"sandbox": True, "sandbox_read": [str(software)]})
 
     for pool in ("local", "boxes"):
         done = sf(
