@@ -305,6 +305,9 @@ def test_an_agent_that_could_not_keep_accounts_apart_does_not_start(sf, cluster,
     os.chown(theirs, BOB, BOB)
     assert f"can change {theirs}" in sf("agent", *flags, theirs / "a", code=2).err
     assert "may not enter" in sf("agent", *flags, sf.home / "a", code=2).err
+    (in_use := sf.root / "common" / "renders").mkdir(0o755, parents=True)
+    assert 'including "renders"' in sf("agent", *flags, in_use.parent, code=2).err
+    assert in_use.stat().st_mode & 0o777 == 0o755
     assert (
         "only with apptainer"
         in sf("agent", *flags, theirs, "--container-runtime", "docker", code=2).err

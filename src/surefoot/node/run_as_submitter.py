@@ -12,11 +12,13 @@ from surefoot.errors import BadInput
 from surefoot.node.config import AgentConfig
 from surefoot.node.container_programs import is_apptainer
 from surefoot.spec import allocations
-from surefoot.spec.text import from_bytes
+from surefoot.spec.text import from_bytes, quoted
 from surefoot.storage.local.hidden_proc import without_proc
 
 _FOR_JOBS = re.compile(r"PATH|LANG|LANGUAGE|LC_\w+|TZ|CUDA_DEVICE_ORDER")
 _WAY_OUT = "Choose another directory, such as /var/lib/surefoot-agent."
+_PASSABLE = 0o711
+"""The mode of a directory that other accounts can pass through, but cannot list."""
 _SYSTEM_FILE = Path("/etc/environment")
 _ASSIGNMENT = re.compile(
     r"""^[ \t]*(?:export )?(?P<name>[A-Za-z_]\w*)=(["']?)(?P<value>[^\0\n]*)\2[ \t]*$""",
@@ -83,7 +85,8 @@ def _system_variables() -> dict[str, str]:
 def _arrange(directory: Path) -> None:
     """Let accounts pass through the directory to their own directories in `work`, and no more."""
     _check_only_root_controls(directory)
-    (work := directory / "work").mkdir(exist_ok=True)
+    _check_nobody_else_uses(directory)
+    (work := directory / "work").mkdir(0o700, exist_ok=True)
     _check_only_root_controls(work.resolve())
     for parent in (*directory.parents, *work.resolve().parents):
         if parent != directory and not parent.stat().st_mode & stat.S_IXOTH:
@@ -94,8 +97,23 @@ def _arrange(directory: Path) -> None:
     for entry in directory.iterdir():
         if entry != work and not entry.is_symlink():
             entry.chmod(stat.S_IMODE(entry.stat().st_mode) & 0o700)
-    work.chmod(0o711)
-    directory.chmod(0o711)
+    work.chmod(_PASSABLE)
+    directory.chmod(_PASSABLE)
+
+
+def _check_nobody_else_uses(directory: Path) -> None:
+    """Refuse a directory such as /scratch, in which `_arrange` would close other people's files."""
+    modes = {each.name: stat.S_IMODE(each.lstat().st_mode) for each in directory.iterdir()}
+    own_mode, work = stat.S_IMODE(directory.stat().st_mode), directory / "work"
+    is_arranged = work.is_dir() and own_mode == stat.S_IMODE(work.stat().st_mode) == _PASSABLE
+    if is_arranged or not own_mode & 0o011:
+        return
+    if open_names := sorted(name for name, mode in modes.items() if mode & 0o077):
+        raise BadInput(
+            f"the agent would close everything in {directory} to other accounts, including "
+            f"{quoted(open_names[0])}. {_WAY_OUT} If only the agent uses {directory}, run "
+            "chmod 700 on that directory."
+        )
 
 
 def _check_only_root_controls(directory: Path) -> None:
