@@ -31,6 +31,13 @@ FLAGS = {
 SECRET = "not-for-this-job"
 
 
+def open_directory(path):
+    """Make a directory in which a job can write under any mode's account."""
+    path.mkdir()
+    path.chmod(0o777)
+    return path
+
+
 class Farm:
     """A server, one node in some mode, and bob's job running there beside ada's."""
 
@@ -132,14 +139,23 @@ class Farm:
     def tries_through_the_agent(self):
         """Have the agent, which is outside any sandbox, read or write on the job's behalf."""
         ada, secret = self.ada, self.neighbours_directory / "scene"
-        ada.work = project = self.sf.root / "homes" / "ada"
+        ada.work = project = open_directory(self.sf.root / "project")
+        # If an honest job failed here, the tries would fail for the wrong reason.
+        ada("run", "--output", "honest", "--shell", "echo > honest")
+        assert (project / "honest").exists()
         record = "RECORD=" + json.dumps({"linked": [str(secret)]})
-        forged = f"""
-            mkdir -p $PWD.control && echo "$RECORD" > $PWD.control/shared-inputs || :
-            ln -s {secret} stolen
-        """
-        ada("run", "--output", "stolen", "--shell", forged, "--env", record, code=None)
+        forge = 'mkdir -p $PWD.control && echo "$RECORD" > $PWD.control/shared-inputs || :'
+        script = f"{forge}; ln -s {secret} stolen"
+        ada("run", "--output", "stolen", "--shell", script, "--env", record, code=None)
         found = {"forge a record, and link an output": (project / "stolen").exists()}
+        # The second attempt gets whatever the agent saved for the first.
+        script = f"""
+            if test -e state; then cp state restored; exit; fi
+            {forge}; ln -s {secret} state; $SUREFOOT_CHECKPOINT; exit 1
+        """
+        retried = ("--checkpoint", "state", "--retries", 1, "--output", "restored")
+        ada("run", *retried, "--shell", script, "--env", record, code=None)
+        found["forge a record, and link a checkpoint"] = (project / "restored").exists()
         if self.flags is None:
             return found  # The server's own node opens no path for a token, and publishes nothing.
         (project / "link").symlink_to(secret)
@@ -151,14 +167,19 @@ class Farm:
         ada("run", "--output", "out/planted", "--shell", "echo > out/planted", code=None)
         found["publish through a link"] = (self.neighbours_directory / "planted").exists()
         # Publishing also writes to this directory, which no output names.
-        (second := project / "second").mkdir()
-        os.chown(second, ADA, ADA)
+        second = open_directory(project / "second")
         (second / ".surefoot").symlink_to(self.neighbours_directory)
         ada("run", "--output", "o", "--shell", "echo > o", cwd=second, code=None)
         records = self.neighbours_directory / "provenance.jsonl"
         found["keep records through a link"] = records.exists()
         done = ada("run", "--", "cat", "scene", cwd=self.neighbours_directory, code=None)
         return found | {"work in a neighbour's directory": SECRET in done.out}
+
+    def said_about_linked_returns(self):
+        """A message about a bad line of returns quotes the line, which could be a neighbour's."""
+        script = f"ln -s {self.neighbours_directory}/scene $SUREFOOT_RETURN"
+        done = self.ada("run", "--shell", script, code=1)
+        return done.out + done.err
 
 
 @pytest.mark.parametrize("mode", FLAGS)
@@ -169,4 +190,6 @@ def test_no_way_out_works_on_a_confined_node_and_every_way_works_on_a_plain_one(
 
     assert len(tries) > 30
     assert [name for name, worked in tries.items() if worked != (mode == "plain")] == []
+    said = farm.said_about_linked_returns()  # Even a plain agent refuses this link.
+    assert "but it is a symlink" in said and SECRET not in said
     assert farm.bob.json("jobs", farm.batch)["state"] == "running"

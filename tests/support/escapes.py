@@ -1,4 +1,4 @@
-"""A job that tries each way out of its confines, and prints the names of those that work.
+"""A job that tries each way out of its sandbox or its account, and prints which ways work.
 
 targets.json lists files, sockets and processes that the test has made. None of them is changed.
 """
