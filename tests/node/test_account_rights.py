@@ -22,7 +22,7 @@ from surefoot.node.keeper import workspace
 from surefoot.node.keeper.own_folder import OwnFolder
 from surefoot.node.keeper.protocol import Ending, KeeperOrder, KeeperPlan
 from surefoot.node.keeper.returns import JobReturns
-from surefoot.node.keeper.spawn import CannotStart, Confines, Spawner
+from surefoot.node.keeper.spawn import CannotStart, Confinement, Spawner
 from surefoot.protocol.link import Ended, Publication
 from surefoot.protocol.states import Reason
 from surefoot.spec import url_access
@@ -337,7 +337,9 @@ def test_a_job_cannot_start_in_a_directory_that_only_the_keepers_descriptor_lead
     plan = KeeperPlan(b"/proc/self/fd/%d" % held, {}, 0o022, None, None, 1.0, 1 << 20, None)
     order = KeeperOrder(1, 1, [b"true"], False, {}, 1000, 0, 0, 0)
     with pytest.raises(CannotStart) as refusal:
-        Spawner(plan).spawn(order, Confines([(writer, 1), (writer, 2)], None, None, None, ACCOUNT))
+        Spawner(plan).spawn(
+            order, Confinement([(writer, 1), (writer, 2)], None, None, None, ACCOUNT)
+        )
     for descriptor in (held, reader, writer):
         os.close(descriptor)
     assert "cannot change to the directory" in refusal.value.evidence

@@ -22,8 +22,8 @@ def test_an_account_that_stops_a_starting_job_cannot_hang_the_keeper():
     need_root()
     reader, writer = os.pipe()
     account = UnixAccount("ada", 4242, 4242, (), "/")
-    confines = spawn.Confines([(writer, 1), (writer, 2)], None, None, None, account)
-    pid = spawn._fork(confines, lambda: os.kill(os.getpid(), signal.SIGSTOP))
+    confinement = spawn.Confinement([(writer, 1), (writer, 2)], None, None, None, account)
+    pid = spawn._fork(confinement, lambda: os.kill(os.getpid(), signal.SIGSTOP))
     assert os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1]) == -signal.SIGKILL
     os.close(reader)
     os.close(writer)

@@ -4,6 +4,8 @@ import marshal
 import os
 import subprocess
 import sys
+from contextlib import closing
+from hashlib import sha256
 
 import pytest
 
@@ -12,12 +14,17 @@ from surefoot.node.sandbox.credentials import without_credentials
 from surefoot.node.sandbox.layout import Layout
 from surefoot.node.sandbox.modes import HiddenHome
 from surefoot.node.sandbox.policy import policy_for
+from surefoot.node.sandbox.publisher import SandboxedPublisher
 from surefoot.node.sandbox.user_paths import (
+    CannotSandbox,
     NotVisible,
     approved_input,
     check_destination,
     why_project_is_unusable,
 )
+from surefoot.protocol.link import Publication
+from surefoot.spec import url_access
+from surefoot.spec.files import File
 from surefoot.spec.sandbox import SandboxPaths
 from surefoot.storage.local.digests import reading
 from surefoot.storage.local.symlink_limits import symlinks_only_to
@@ -38,7 +45,7 @@ os.rename(project + b".real", project)
 spawner = spawn.Spawner(protocol.KeeperPlan(b"/", {}, 0, None, None, 0, 0))
 order = protocol.KeeperOrder(0, 0, [b"/bin/ls"], False, {}, 0, 0, 0, 0)
 try:
-    built.spawn(spawner, order, spawn.Confines([], None, None, None, None))
+    built.spawn(spawner, order, spawn.Confinement([], None, None, None, None))
 except spawn.CannotStart as error:
     print(error.evidence)
 """
@@ -156,6 +163,47 @@ def test_no_job_starts_if_its_project_was_swapped_for_a_symlink_while_it_was_mou
     printed = subprocess.check_output([sys.executable, "-c", SWAP, "state/agent"], input=order)
 
     assert b"was moved or replaced as the job started" in printed and b"key" not in printed.split()
+
+
+def publish_frame(publisher, policy, project, tmp_path):
+    (stored := tmp_path / "stored").write_text("pixels")
+    file = File("frame", sha256(b"pixels").hexdigest(), 6)
+    publication = Publication(1, f"{project}/", ["frame"], [file], [], 1)
+    (result,) = publisher.publish(policy, [publication], [file.digest], lambda _: bytes(stored))
+    assert result.error is None
+
+
+@pytest.mark.slow
+def test_outputs_reach_a_shared_directory_that_was_replaced_while_another_is_gone(policy, tmp_path):
+    need_program("bwrap", "bubblewrap")
+    need_namespaces()
+    (project := tmp_path / "film").mkdir()
+    policy = policy._replace(shared=frozenset((str(project), f"{tmp_path}/gone")))
+
+    with closing(SandboxedPublisher(f"{tmp_path}/publisher")) as publisher:
+        publish_frame(publisher, policy, project, tmp_path)
+        project.rename(tmp_path / "last-week")
+        project.mkdir()
+        publish_frame(publisher, policy, project, tmp_path)
+
+    assert (project / "frame").read_text() == "pixels"
+
+
+def test_a_publisher_that_cannot_start_is_not_taken_for_a_server_that_is_away(policy, tmp_path):
+    publisher = SandboxedPublisher(f"{tmp_path}/publisher")
+    with pytest.raises(CannotSandbox, match="see the agent's log"):
+        publish_frame(publisher, policy._replace(program="/bin/false"), tmp_path, tmp_path)
+
+
+def test_a_users_variables_name_no_file_for_the_agent_to_read_outside_the_sandbox():
+    stated = {"IPFS_PATH": "/user", "SSL_CERT_FILE": "/user", "AWS_REGION": "r"}
+    node = {"SSL_CERT_FILE": "/node"}
+
+    used = url_access.on_node(
+        stated, True, node, (), False, runs_as_submitter=False, is_sandboxed=True
+    )
+
+    assert used == {"SSL_CERT_FILE": "/node", "AWS_REGION": "r"}
 
 
 def test_a_nodes_credentials_are_told_from_the_variables_that_jobs_need():

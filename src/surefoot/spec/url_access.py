@@ -68,13 +68,21 @@ def on_node(
     node_environment: Mapping[str, str],
     shared: Iterable[str],
     is_servers_node: bool,
+    *,
+    runs_as_submitter: bool,
+    is_sandboxed: bool,
 ) -> dict[str, str]:
     """Adapt a job's variables to the node that opens its URL.
 
     A job that was submitted over the network starts from the node's environment, so its URLs do.
     """
     if is_remote:
-        return overlay(select(node_environment), select(variables))
+        variables = overlay(select(node_environment), select(variables))
+    # The server's owner is an admin, so a sandbox need not keep the owner from using a profile.
+    if runs_as_submitter or (is_sandboxed and is_remote):
+        return without_users_files(variables, node_environment)
+    if is_remote:
+        return dict(variables)
     home = variables.get("HOME", "")
     if is_servers_node or any(is_within(home, directory) for directory in shared):
         return dict(variables)
@@ -84,9 +92,10 @@ def on_node(
 def without_users_files(
     variables: Mapping[str, str], node_environment: Mapping[str, str]
 ) -> dict[str, str]:
-    """Keep a back end that runs as root from reading any file or running any program of a user's.
+    """Keep a back end from reading any file, or running any program, that a user has named.
 
-    The back ends' libraries have threads of their own, which cannot be given the user's rights.
+    A back end runs in the agent, as root or outside the job's sandbox. Its libraries have threads
+    of their own, which cannot be given the user's rights.
     """
     kept = {name: value for name, value in select(variables).items() if name not in _NAME_FILES}
     return kept | {name: node_environment[name] for name in _NAME_FILES if name in node_environment}

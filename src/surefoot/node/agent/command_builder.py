@@ -261,9 +261,9 @@ class StepTemplate:
                 self._places.environment,
                 self._places.shared,
                 self._places.is_local,
+                runs_as_submitter=self._places.runs_as_submitter,
+                is_sandboxed=self._sandbox is not None,
             )
-            if self._account:
-                keys = url_access.without_users_files(keys, self._places.environment)
         needs = Preparation(
             plan.batch,
             context.umask,

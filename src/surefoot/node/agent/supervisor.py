@@ -49,8 +49,8 @@ class KeeperSupervisor:
         session = NodeSession(handle, self._config, self._object_cache, dial, origin, self._health)
         self.sessions.append(session)
         session.set_off_duty(self._off_duty)
-        # Two keepers must not both offer the same machine's resources. And a keeper's rule on
-        # accounts is fixed at its start.
+        # Two keepers must not both offer the same machine's resources. A keeper must also be
+        # replaced if --run-as-submitter has changed, because it reads that only at its start.
         if is_replaced or handle.runs_as_submitter != self._config.runs_as_submitter:
             session.leave()
         watching = self._health and asyncio.create_task(self._health.watch())

@@ -1,13 +1,12 @@
 """Keep each account's conda environments and images apart, on a node that runs jobs as submitters.
 
 Whatever builds or pulls them runs as the account, and can change them afterwards. So no account
-ever runs another's, and root never reads or deletes them with its own rights.
+ever runs another account's software, and root never reads or deletes it with root's rights.
 """
 
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import NamedTuple
 
 from surefoot.conda.builds import names_in
@@ -44,8 +43,7 @@ class AccountSoftware:
         with self._lock:
             if (uid := os.geteuid()) not in self._of_accounts:
                 directory = f"{self._objects.work_directory}/{_PREFIX}{uid}"
-                with suppress(FileExistsError):
-                    make_own_directory(to_bytes(directory))
+                make_own_directory(to_bytes(directory), exist_ok=True)
                 images = Images(self._config, self._objects.digests, directory)
                 self._of_accounts[uid] = Software(images, Environments(directory))
             return self._of_accounts[uid]

@@ -20,10 +20,10 @@ from surefoot.node.files import stage_out, url_inputs
 from surefoot.node.files.account_software import AccountSoftware
 from surefoot.node.files.attempt_tracker import AttemptTracker, Manifest, ServerRequest
 from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteStore
-from surefoot.node.files.submitter_rights import SubmitterRights
+from surefoot.node.files.submitter_rights import SubmitterRights, as_owner_of
 from surefoot.node.files.thread_pool import ThreadPool
 from surefoot.node.runtimes.images import BadImage
-from surefoot.node.sandbox.policy import EXCHANGE_FOLDER
+from surefoot.node.sandbox.policy import EXCHANGE_FOLDER, SandboxPolicy
 from surefoot.node.sandbox.publisher import SandboxedPublisher
 from surefoot.node.sandbox.user_paths import (
     CannotSandbox,
@@ -137,51 +137,54 @@ class ServerRequests:
 
     def _variables(self, request: link.PublishOrder | link.Find) -> dict[str, str]:
         config = self._config
-        variables = url_access.on_node(
+        return url_access.on_node(
             request.variables,
             request.adds_node_credentials,
             config.environment,
             config.shared,
             config.is_local,
+            runs_as_submitter=config.runs_as_submitter,
+            is_sandboxed=config.sandbox.policy is not None,
         )
-        if self._rights.is_required:
-            return url_access.without_users_files(variables, config.environment)
-        return variables
 
     def _publish(self, order: link.PublishOrder) -> tuple[list[link.PublicationResult], list[File]]:
         objects = self._object_cache.objects
         earlier = (file for each in order.publications for file in each.earlier if file.digest)
         digests = list({file.digest for file in (*_files_of(order), *earlier)})
         fetching = self._origin and CachedSource(self._object_cache, self._origin, digests)
+        source = fetching or objects
 
         def path_of(file: File) -> bytes:
-            if not (fetching or objects).holds(file.digest):
+            if not source.holds(file.digest):
                 raise local_files.Damaged
             return fetching.fetch(file) if fetching else objects.path_of(file.digest)
 
         # All publications in one order have the same destination, so checking the first is enough.
         if order.publications and urls.is_url(root := order.publications[0].root):
             storage = storage_for(root, self._variables(order))
-            can_restore = (fetching or objects).can_restore
-            outcomes = storage.publish(order.publications, path_of, can_restore)
+            outcomes = storage.publish(order.publications, path_of, source.can_restore)
+        elif order.publications and (policy := self._policy_for_publisher()):
+            self._check_destinations(order)
+            held = list(filter(source.holds, digests))
+            outcomes = self._sandboxed.publish(policy, order.publications, held, path_of)
         else:
-            source = fetching or objects
-            if policy := self._config.sandbox.policy:
-                with self._rights.of(order.unix_account):
-                    for each in order.publications:
-                        check_destination(policy, each.root, each.outputs)
-            # An account's rights stop a planted symlink. The server publishes only for its owner.
-            if (
-                policy
-                and order.publications
-                and not (self._rights.is_required or self._config.is_local)
-            ):
-                held = list(filter(source.holds, digests))
-                outcomes = self._sandboxed.publish(policy, order.publications, held, path_of)
-            else:
-                with self._rights.of(order.unix_account):
-                    outcomes = publish(order.publications, source, objects.digests, bool(fetching))
+            with self._rights.of(order.unix_account):
+                self._check_destinations(order)
+                outcomes = publish(order.publications, source, objects.digests, bool(fetching))
         return outcomes, fetching.fetched if fetching else []
+
+    def _policy_for_publisher(self) -> SandboxPolicy | None:
+        """Return the node's policy, if only a sandbox keeps publishing from a planted symlink.
+
+        An account's rights do that too, and the server's own node publishes only for its owner.
+        """
+        config = self._config
+        return None if config.runs_as_submitter or config.is_local else config.sandbox.policy
+
+    def _check_destinations(self, order: link.PublishOrder) -> None:
+        if policy := self._config.sandbox.policy:
+            for each in order.publications:
+                check_destination(policy, each.root, each.outputs)
 
     def _on_published(
         self,
@@ -210,7 +213,7 @@ class ServerRequests:
                     self._rights.remove(to_bytes(each.path))
         Removal(sweep.attempt / 1e6).sweep(self._object_cache.objects.directory)
         for directory in self._software.directories_of_accounts():
-            with suppress(OSError), SubmitterRights(True).of_owner(to_bytes(directory)):
+            with suppress(OSError), as_owner_of(to_bytes(directory)):
                 Removal(sweep.attempt / 1e6).sweep(directory)
 
     def _find(self, find: link.Find) -> list[File]:

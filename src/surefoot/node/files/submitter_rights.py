@@ -1,4 +1,4 @@
-"""Choose whose rights a node's file work has, and make and remove the accounts' directories.
+"""Choose whose rights a node's file work has, and remove the accounts' directories.
 
 An attempt's directories belong to its account, but the directory above them is the agent's alone.
 So a job can change anything inside them, and never what their own paths lead to.
@@ -36,11 +36,11 @@ class SubmitterRights:
 
     def for_attempt(self, manifest: Manifest) -> "SubmitterRights":
         """Return the rights for an attempt, which keeps its account if the agent loses the flag."""
-        return SubmitterRights(True) if manifest.unix_account else self
+        return SubmitterRights(is_required=True) if manifest.unix_account else self
 
     @contextmanager
     def of_attempt(self, manifest: Manifest) -> Iterator[None]:
-        """For a sandboxed job, also follow no symlink to a file that the job could not read."""
+        """Act as an attempt's account, and follow no symlink out of the attempt's sandbox."""
         may_read = self._sandbox.may_read if self._sandbox else lambda _: False
         with (
             self.for_attempt(manifest).of(manifest.unix_account),
@@ -49,8 +49,8 @@ class SubmitterRights:
             yield
 
     def of_owner(self, directory: bytes) -> AbstractContextManager[None]:
-        """Act as the owner of an attempt's directory, with no lookup and no other groups."""
-        return acting_as(_owner(os.lstat(directory))) if self.is_required else nullcontext()
+        """Act as the owner of an attempt's directory, if attempts have accounts."""
+        return as_owner_of(directory) if self.is_required else nullcontext()
 
     def remove(self, path: bytes) -> None:
         """Remove something from the work directory, each part with the rights of its owner."""
@@ -58,6 +58,11 @@ class SubmitterRights:
             _remove_as_owners(path)
         else:
             local_files.remove(path)
+
+
+def as_owner_of(directory: bytes) -> AbstractContextManager[None]:
+    """Act as a directory's owner, with no lookup and no other groups."""
+    return acting_as(_owner(os.lstat(directory)))
 
 
 def _owner(status: os.stat_result) -> UnixAccount:

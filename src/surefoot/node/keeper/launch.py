@@ -10,7 +10,7 @@ from surefoot.node.keeper.job_accounts import JobAccounts
 from surefoot.node.keeper.pipes import Pipes
 from surefoot.node.keeper.protocol import MARK, KeeperOrder, Sandbox
 from surefoot.node.keeper.sandbox import RunningSandbox
-from surefoot.node.keeper.spawn import CannotStart, Confines, Descriptors, Spawner
+from surefoot.node.keeper.spawn import CannotStart, Confinement, Descriptors, Spawner
 from surefoot.node.keeper.worker_folder import WorkerFolder
 from surefoot.storage.local.unix_accounts import BadAccount, UnixAccount
 
@@ -67,19 +67,19 @@ class Launcher:
         try:
             pipes = stdout, stderr = self._pipes.take_two()
             descriptors = [(stdout[1], 1), (stderr[1], 2), *more]
-            confines = Confines(descriptors, group, grant, order.mounts, account)
+            confinement = Confinement(descriptors, group, grant, order.mounts, account)
             if order.sandbox and order.sandbox.worker_folder_prefix:
                 folder = WorkerFolder(order, account)
                 sandbox = self._build(folder.create(order.sandbox))
                 sandbox.wait_until_built()
                 folder.give_to_account()
                 folder.begin_call(order.sandbox)
-                pid = sandbox.spawn(spawner, order, confines)
+                pid = sandbox.spawn(spawner, order, confinement)
             elif order.sandbox:
                 sandbox = self._build(order.sandbox)
-                pid = sandbox.spawn(spawner, order, confines)
+                pid = sandbox.spawn(spawner, order, confinement)
             else:
-                pid = spawner.spawn(order, confines)
+                pid = spawner.spawn(order, confinement)
         except BaseException:
             if sandbox:
                 sandbox.close()

@@ -103,7 +103,7 @@ class JobReturns:
         "_file",
         "_final",
         "_folder",
-        "_is_of_lasting_sandbox",
+        "_is_in_worker_folder",
         "_live",
         "_problem",
         "_secrets",
@@ -117,9 +117,9 @@ class JobReturns:
         secrets: dict[bytes, bytes] | None,
         now: float,
         account: UnixAccount | None = None,
-        is_of_lasting_sandbox: bool = False,
+        is_in_worker_folder: bool = False,
     ) -> None:
-        self._is_of_lasting_sandbox = is_of_lasting_sandbox
+        self._is_in_worker_folder = is_in_worker_folder
         self._account = account
         self._folder = folder
         self._file = file
@@ -215,7 +215,7 @@ class JobReturns:
             try:
                 self._folder.unlink(path)
             except IsADirectoryError:
-                if self._is_of_lasting_sandbox:
+                if self._is_in_worker_folder:
                     return  # The worker could still swap a symlink into the directory.
                 path = os.path.join(os.fsencode(self._folder.path), path)
                 delete([*entries_in(path, unlock=True)])

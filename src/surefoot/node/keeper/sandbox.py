@@ -18,7 +18,7 @@ from typing import NoReturn
 
 from surefoot.node.keeper import linux
 from surefoot.node.keeper.protocol import KeeperOrder, Sandbox
-from surefoot.node.keeper.spawn import SHORTAGES, CannotStart, Confines, Spawner
+from surefoot.node.keeper.spawn import SHORTAGES, CannotStart, Confinement, Spawner
 
 # The first process adopts and reaps the job's orphans. `cat` shows that the sandbox is ready, and
 # ends if the keeper dies. It is started again if the job kills it.
@@ -83,7 +83,7 @@ class RunningSandbox:
             raise _failed(message or "bubblewrap was killed")
         self._first_pid = int(found[1])
 
-    def spawn(self, spawner: Spawner, order: KeeperOrder, confines: Confines) -> int:
+    def spawn(self, spawner: Spawner, order: KeeperOrder, confinement: Confinement) -> int:
         """Do as `Spawner.spawn` does, but in a helper process that has joined the sandbox.
 
         The helper is forked while bubblewrap is still at work. When it exits, the keeper adopts the
@@ -93,12 +93,12 @@ class RunningSandbox:
         with open(reader, "rb", buffering=0) as pipe:
             try:
                 if (helper := os.fork()) == 0:
-                    self._be_helper(spawner, order, confines, writer)
+                    self._be_helper(spawner, order, confinement, writer)
             finally:
                 os.close(writer)
             said = pipe.read()
         os.waitpid(helper, 0)
-        if not said and confines.group and confines.group.oom_kills():
+        if not said and confinement.group and confinement.group.oom_kills():
             raise CannotStart("out_of_memory", "the job reached its memory limit as it started")
         if not said:
             raise _failed("the process that starts the job was killed")
@@ -110,22 +110,27 @@ class RunningSandbox:
         return int(pid)
 
     def _be_helper(
-        self, spawner: Spawner, order: KeeperOrder, confines: Confines, writer: int
+        self, spawner: Spawner, order: KeeperOrder, confinement: Confinement, writer: int
     ) -> NoReturn:
         try:
             signal.set_wakeup_fd(-1)
             try:
                 # Cgroups are read-only inside, so the job inherits its own from the helper.
-                if confines.group:
-                    confines.group.join()
-                if confines.cpus:
-                    confines.cpus.enter()
+                if confinement.group:
+                    confinement.group.join()
+                if confinement.cpus:
+                    confinement.cpus.enter()
                 if not self._first_pid:
                     self.wait_until_built()
                 self._check_mounts()
                 self._join()
                 inside = order._replace(directory=self._sandbox.directory, returns=None)
-                outcome = spawner.spawn(inside, confines._replace(group=None, cpus=None)), 0, "", ""
+                outcome = (
+                    spawner.spawn(inside, confinement._replace(group=None, cpus=None)),
+                    0,
+                    "",
+                    "",
+                )
             except CannotStart as error:
                 outcome = 0, 0, error.reason, error.evidence
             except OSError as error:

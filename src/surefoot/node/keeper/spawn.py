@@ -33,7 +33,7 @@ _Launch = Callable[[bytes, list[bytes], dict[bytes, bytes]], int]
 _STOP_CHECK_MILLISECONDS = 50
 
 
-class Confines(NamedTuple):
+class Confinement(NamedTuple):
     """What a job's first process is given, or is placed in, before it runs its program."""
 
     descriptors: Descriptors
@@ -60,21 +60,23 @@ class Spawner:
         """Whether the step's previous job ended quickly and printed little."""
         self._last_found: tuple[tuple[bytes, bytes], bytes | None] = ((b"", b""), None)
 
-    def spawn(self, order: KeeperOrder, confines: Confines) -> int:
+    def spawn(self, order: KeeperOrder, confinement: Confinement) -> int:
         """Start a job's first process, and return its pid.
 
         Raise `CannotStart` for a problem with the job, and OSError if the machine is short of
         resources.
         """
-        account = confines.account
+        account = confinement.account
         directory = self._directory(order, account)
         if not account:
-            return self._start(order, directory, confines.cpus, partial(_launch, confines))
+            return self._start(order, directory, confinement.cpus, partial(_launch, confinement))
         if order.returns:
             _give_directory(os.path.dirname(order.returns[0]), account)
         order = order._replace(variables=login_variables(account) | order.variables)
         # The child gives up root before it changes directory or searches the PATH.
-        return _fork(confines, partial(self._start, order, directory, confines.cpus, os.execve))
+        return _fork(
+            confinement, partial(self._start, order, directory, confinement.cpus, os.execve)
+        )
 
     def _directory(self, order: KeeperOrder, account: UnixAccount | None) -> bytes:
         """Choose the job's working directory, and create it if it is a scratch directory."""
@@ -153,37 +155,37 @@ class Spawner:
 
 
 def _launch(
-    confines: Confines, program: bytes, argv: list[bytes], environment: dict[bytes, bytes]
+    confinement: Confinement, program: bytes, argv: list[bytes], environment: dict[bytes, bytes]
 ) -> int:
-    if confines.group or confines.cpus or confines.mounts:
+    if confinement.group or confinement.cpus or confinement.mounts:
         # The child must enter its cgroup and mount its inputs first, which posix_spawn cannot do.
-        return _fork(confines, partial(os.execve, program, argv, environment))
+        return _fork(confinement, partial(os.execve, program, argv, environment))
     return os.posix_spawn(
         program,
         argv,
         environment,
-        file_actions=[(os.POSIX_SPAWN_DUP2, *each) for each in confines.descriptors],
+        file_actions=[(os.POSIX_SPAWN_DUP2, *each) for each in confinement.descriptors],
         setpgroup=0,
         setsigdef=_SIGNALS_TO_RESET,
     )
 
 
-def _fork(confines: Confines, execute: Callable[[], object]) -> int:
+def _fork(confinement: Confinement, execute: Callable[[], object]) -> int:
     """Call `execute` in a confined child, and raise here whatever the child raises."""
     failure_reader, failure_writer = os.pipe()
     with open(failure_reader, "rb", buffering=0) as failure:
         try:
             if (pid := os.fork()) == 0:
-                _run_child(confines, execute, failure_writer)
+                _run_child(confinement, execute, failure_writer)
         finally:
             os.close(failure_writer)
-        if confines.account:
+        if confinement.account:
             _wait_unless_stopped(failure_reader, pid)
         said = failure.read()
     if not said:
         return pid
     problem = marshal.loads(said)
-    if problem == errno.ENOMEM and confines.group and confines.group.oom_kills():
+    if problem == errno.ENOMEM and confinement.group and confinement.group.oom_kills():
         return pid
     os.waitpid(pid, 0)
     if isinstance(problem, int):
@@ -191,27 +193,29 @@ def _fork(confines: Confines, execute: Callable[[], object]) -> int:
     raise CannotStart(*problem)
 
 
-def _run_child(confines: Confines, execute: Callable[[], object], failure_writer: int) -> NoReturn:
+def _run_child(
+    confinement: Confinement, execute: Callable[[], object], failure_writer: int
+) -> NoReturn:
     """On failure, write an errno, or else the arguments of a `CannotStart`, and exit."""
     try:
         signal.set_wakeup_fd(-1)
         for number in _SIGNALS_TO_RESET:
             signal.signal(number, signal.SIG_DFL)
         os.setpgid(0, 0)
-        if confines.group:
-            confines.group.join()
-        if confines.cpus:
-            confines.cpus.enter()
-        for own, target in confines.descriptors:
+        if confinement.group:
+            confinement.group.join()
+        if confinement.cpus:
+            confinement.cpus.enter()
+        for own, target in confinement.descriptors:
             if target == failure_writer:
                 failure_writer = os.dup(failure_writer)
             os.dup2(own, target)
-        if confines.account:
-            drop_keepers_files({failure_writer, *(target for _, target in confines.descriptors)})
-        if confines.mounts:
-            _mount(confines.mounts, confines.account)
-        if confines.account:
-            _become(confines.account)
+        if confinement.account:
+            drop_keepers_files({failure_writer, *(target for _, target in confinement.descriptors)})
+        if confinement.mounts:
+            _mount(confinement.mounts, confinement.account)
+        if confinement.account:
+            _become(confinement.account)
         execute()
     except CannotStart as error:
         os.write(failure_writer, marshal.dumps((error.reason, error.evidence)))

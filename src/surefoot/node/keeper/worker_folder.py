@@ -72,7 +72,7 @@ class WorkerFolder:
         return self._inside(WORKER_OUTPUT, name), *as_seen_inside[1:]
 
     def begin_call(self, sandbox: Sandbox) -> None:
-        """Move a call's pieces in. If one cannot be moved, the call fails when it reads that."""
+        """Move a call's pieces in. The call fails when it reads a piece that could not be moved."""
         self._value_target = sandbox.value_target
         if sandbox.pieces:
             self._lent = [

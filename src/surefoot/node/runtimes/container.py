@@ -94,8 +94,7 @@ class ContainerRuntime(Runtime):
         self._directory = setup.directory
         if setup.scratch and not os.path.isdir(to_bytes(self._directory)):
             if is_acting():
-                with suppress(FileExistsError):
-                    make_own_directory(to_bytes(setup.scratch))
+                make_own_directory(to_bytes(setup.scratch), exist_ok=True)
             else:
                 os.makedirs(setup.scratch, exist_ok=True)
             self._directory = setup.scratch

@@ -6,7 +6,6 @@ A worker that runs many function calls sees no control directory: see `worker_sa
 """
 
 import os
-from contextlib import suppress
 from functools import partial
 from typing import ClassVar
 
@@ -148,7 +147,7 @@ def _add_project_or_scratch(layout: Layout, setup: AttemptSetup) -> str | None:
     if layout.add_project(setup.sandbox.project):
         return setup.sandbox.project
     if setup.scratch:
-        _make_scratch(setup.scratch)
+        make_own_directory(to_bytes(setup.scratch), exist_ok=True)
         layout.add_own(setup.scratch, is_read_only=False)
     return setup.scratch
 
@@ -158,11 +157,6 @@ def _to_move(piece: bytes, control: bytes) -> bytes:
     if os.path.islink(piece) and (target := os.readlink(piece)).startswith(control + b"/"):
         return target
     return piece
-
-
-def _make_scratch(path: str) -> None:
-    with suppress(FileExistsError):
-        make_own_directory(to_bytes(path))
 
 
 def _add_inputs(layout: Layout, policy: SandboxPolicy, setup: AttemptSetup) -> None:

@@ -78,8 +78,12 @@ class Layout:
     def add_shared(self, is_read_only: bool) -> None:
         """Show all of the node's shared directories, for work that the agent does for a job."""
         for directory in self._policy.shared:
-            if not nearest(directory, self._policy.private):
+            # bubblewrap would fail for all of the directories if one of them had been removed.
+            if os.path.isdir(directory) and not nearest(directory, self._policy.private):
                 self.add_own(directory, is_read_only)
+
+    def writable_sources(self) -> list[str]:
+        return [source for kind, source in self._mounts.values() if kind is _Kind.WRITABLE]
 
     def add_links_to(self, path: str) -> None:
         self._links |= resolve(path).links
@@ -125,7 +129,7 @@ class Layout:
         self.add_own(copy, is_read_only=False, target=self._approved(original).real)
 
     def check_mounts_within(self, directory: str) -> None:
-        """Have the keeper check the mounts from this directory, as it does a submitter's."""
+        """Have the keeper check the mounts from this directory, like those a submitter chose."""
         for target, (kind, source) in self._mounts.items():
             if source.startswith(f"{directory}/"):
                 real = os.path.realpath(directory) + source.removeprefix(directory)

@@ -84,8 +84,8 @@ class HiddenHome(SandboxMode):
     @cached_property
     def problem(self) -> Problem | None:
         """Why the home cannot be hidden. The first use blocks while a sandbox is tried."""
-        # A job that could make the trial fail would free the jobs after it. So the trial has no
-        # path that a job could change, and a sandbox that is in use counts as a success.
+        # If a job could make the trial fail, later jobs would run with no sandbox. So the trial has
+        # no path that a job could change, and a sandbox that is in use counts as a success.
         policy = self._for_tokens._replace(private=frozenset(), writable=frozenset())
         signs = (f"*.control/{EXCHANGE_FOLDER}", f"batch-*{WORKER_INFIX}*")
         is_in_use = any(glob.glob(sign, root_dir=self._work_directory) for sign in signs)

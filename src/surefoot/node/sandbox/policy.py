@@ -118,12 +118,14 @@ def policy_for(
     read_only = [resolve(p) for p in (*_SYSTEM, *python, *paths.read) if os.path.exists(p)]
     writable = [resolve(path) for path in paths.write if os.path.exists(path)]
     hidden = {os.path.realpath(p) for p in (*private, *paths.hide, *credential_paths(variables))}
+    # No job could run if all of /usr or /tmp were hidden.
+    hidden = {p for p in hidden if not (is_within("/usr", p) or is_within("/tmp", p))}
     return SandboxPolicy(
         shutil.which("bwrap", path=variables.get("PATH")) or "",
         frozenset(each.real for each in read_only),
         frozenset(each.real for each in writable),
         {link: text for each in (*read_only, *writable) for link, text in each.links.items()},
         frozenset(map(os.path.realpath, shared)),
-        frozenset(p for p in hidden if not any(is_within(each, p) for each in ("/usr", "/tmp"))),
+        frozenset(hidden),
         tuple(account_homes(variables)),
     )

@@ -21,7 +21,7 @@ spawner = spawn.Spawner(protocol.KeeperPlan(b"/", {}, 0, None, None, 0, 0))
 order = protocol.KeeperOrder(0, 0, [b"/bin/sh", b"-c", b":"], False, {}, 0, 0, 0, 0)
 try:
     built = sandbox.RunningSandbox(protocol.Sandbox(marshal.load(sys.stdin.buffer), b"/"))
-    pid = built.spawn(spawner, order, spawn.Confines([], None, None, None, None))
+    pid = built.spawn(spawner, order, spawn.Confinement([], None, None, None, None))
 except spawn.CannotStart as error:
     sys.exit(error.evidence.partition(": ")[2])
 status = os.waitpid(pid, 0)[1]

@@ -46,6 +46,8 @@ class SandboxedPublisher:
     def __init__(self, scratch: str) -> None:
         self._scratch = scratch
         self._argv: list[str] = []
+        self._inodes: dict[str, tuple[int, int]] = {}
+        """The device and inode of each directory that is mounted in the process's sandbox."""
         self._process: subprocess.Popen[bytes] | None = None
         self._link: socket.socket | None = None
 
@@ -58,8 +60,9 @@ class SandboxedPublisher:
     ) -> list[PublicationResult]:
         link = self._started(policy, publications[0].root)
         try:
-            link.sendall(codec.encode(_Request(publications, held)) + b"\n")
-            with link.makefile("rb") as replies:
+            # The agent would take a ConnectionError for the server's, and try again for ever.
+            with suppress(BrokenPipeError, ConnectionResetError), link.makefile("rb") as replies:
+                link.sendall(codec.encode(_Request(publications, held)) + b"\n")
                 for line in replies:
                     reply = codec.decode(line, _Reply)
                     if reply.wanted is None:
@@ -79,7 +82,9 @@ class SandboxedPublisher:
         python = [sys.executable, "-I", "-c", f"{_START}; main()", *filter(None, sys.path)]
         argv = [*layout.arguments(), "--chdir", "/", "--", *python]
         is_running = self._process and self._process.poll() is None
-        if self._link and is_running and argv == self._argv:
+        # A mount follows a directory that is renamed, so outputs would go to the old directory.
+        inodes = _inodes_of(layout.writable_sources())
+        if self._link and is_running and (argv, inodes) == (self._argv, self._inodes):
             return self._link
         self._stop()
         self._link, theirs = socket.socketpair()
@@ -88,7 +93,7 @@ class SandboxedPublisher:
             self._process = subprocess.Popen(
                 [*map(to_bytes, argv)], stdin=theirs.fileno(), env=variables, start_new_session=True
             )
-        self._argv = argv
+        self._argv, self._inodes = argv, inodes
         return self._link
 
     def _stop(self) -> None:
@@ -104,6 +109,15 @@ class SandboxedPublisher:
         if link := self._link:
             with suppress(OSError):
                 link.shutdown(socket.SHUT_RDWR)
+
+
+def _inodes_of(paths: list[str]) -> dict[str, tuple[int, int]]:
+    inodes = {}
+    for path in paths:
+        with suppress(OSError):
+            status = os.stat(path)
+            inodes[path] = status.st_dev, status.st_ino
+    return inodes
 
 
 def _send_object(link: socket.socket, file: File, path_of: Callable[[File], bytes]) -> None:

@@ -39,7 +39,7 @@ def starting_processes() -> Iterator[ProcessSetup]:
 
 
 def login_variables() -> dict[str, str]:
-    """Return the variables that tell a program whose it is, if this thread acts as an account."""
+    """Return the variables that name the account that this thread acts as, if any."""
     if is_acting():
         with suppress(KeyError):  # Files may outlive their account.
             entry = pwd.getpwuid(os.geteuid())

@@ -92,10 +92,10 @@ def _with_ids(uid: int, gid: int, groups: Sequence[int]) -> Iterator[None]:
         switch(*before)
 
 
-def make_own_directory(path: bytes) -> None:
+def make_own_directory(path: bytes, exist_ok: bool = False) -> None:
     """Create a directory in one of the agent's, for the account that this thread acts as."""
     owner = os.geteuid(), os.getegid()
-    with as_agent():
+    with as_agent(), suppress(FileExistsError) if exist_ok else nullcontext():
         os.mkdir(path, 0o700)
         os.chown(path, *owner)
 
