@@ -5,10 +5,8 @@ committed afterwards. If the server dies between the two, the next server sends 
 """
 
 import asyncio
-import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping
-from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager, suppress
 from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
@@ -30,7 +28,6 @@ class _Pending(Protocol):
     def tries(self) -> int: ...
 
 
-T = TypeVar("T")
 P = TypeVar("P", bound=_Pending)
 
 
@@ -152,21 +149,3 @@ def add_to_history(tx: Transaction, batch: int, event: str, message: str) -> boo
         tx.ledger.batches.keep_published_by_client(batch)
         tx.state.record(load_for_editing(tx, row), event, printable(message))
     return row is not None
-
-
-async def in_daemon_thread(work: Callable[[], T]) -> T:
-    """Run `work` in a thread of its own.
-
-    A slow receiver must not occupy a shared thread, or keep the server from exiting.
-    """
-    result: Future[T] = Future()
-
-    def run() -> None:
-        if result.set_running_or_notify_cancel():
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(result)

@@ -17,15 +17,10 @@ from surefoot.core.model.state import State
 from surefoot.errors import SurefootError
 from surefoot.ledger.tables.webhooks import DeliveryRow
 from surefoot.server.auth.secrets import Vault
-from surefoot.server.automation.sender import (
-    Failure,
-    Outcome,
-    Sender,
-    add_to_history,
-    in_daemon_thread,
-)
+from surefoot.server.automation.sender import Failure, Outcome, Sender, add_to_history
 from surefoot.server.batches.admission import check_webhook_host
 from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.daemon_threads import in_daemon_thread
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec import webhooks

@@ -11,15 +11,10 @@ from surefoot.core.model.state import State
 from surefoot.core.notifications import events
 from surefoot.core.notifications.messages import Message
 from surefoot.ledger.tables.notifications import NotificationRow
-from surefoot.server.automation.sender import (
-    Failure,
-    Outcome,
-    Sender,
-    add_to_history,
-    in_daemon_thread,
-)
+from surefoot.server.automation.sender import Failure, Outcome, Sender, add_to_history
 from surefoot.server.batches.destinations import NO_APPRISE, has_apprise
 from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.daemon_threads import in_daemon_thread
 from surefoot.server.notifications.recording import record_notifications
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction

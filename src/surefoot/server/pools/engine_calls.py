@@ -1,18 +1,16 @@
 """Call an engine from the event loop, so that a failure or a hang affects only its own pool."""
 
-import asyncio
 import logging
 import os
 import re
-import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 from surefoot import engines
 from surefoot.engines.registry import engine_named
 from surefoot.errors import SurefootError
 from surefoot.home import Home
+from surefoot.server.daemon_threads import in_daemon_thread
 from surefoot.spec.pools import PoolSpec
 from surefoot.spec.text import printable, shortened
 from surefoot.storage.credentials import operator_environment
@@ -32,26 +30,20 @@ def in_one_line(words: object) -> str:
 
 
 async def call(work: Callable[[], T]) -> T:
-    """Run an engine call in a thread, and turn any failure into an `EngineError`.
+    """Run an engine call in a thread, and turn any failure into an `EngineError`."""
 
-    The thread is a daemon, so a hung engine does not block the server's exit.
-    """
-    outcome: Future[T] = Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
+    def run() -> T:
         try:
-            outcome.set_result(work())
-        except engines.EngineError as error:
-            outcome.set_exception(error)
+            return work()
+        except engines.EngineError:
+            raise
         except (SurefootError, OSError) as error:
-            outcome.set_exception(engines.EngineError(error))
+            raise engines.EngineError(error) from None
         except BaseException as error:
             _log.exception("an engine failed")
-            outcome.set_exception(engines.EngineError(f"the engine failed: {error!r}"))
+            raise engines.EngineError(f"the engine failed: {error!r}") from None
 
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)
+    return await in_daemon_thread(run)
 
 
 def folder_of(home: Home, prefix: str) -> str:

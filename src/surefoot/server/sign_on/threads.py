@@ -3,10 +3,10 @@
 import asyncio
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import TypeVar
 
 from surefoot.errors import Unavailable
+from surefoot.server.daemon_threads import in_daemon_thread
 
 T = TypeVar("T")
 _MAX_SECONDS = 25.0
@@ -23,21 +23,15 @@ class ProviderThreads:
             raise Unavailable(
                 "too many sign-ins are waiting for the identity provider. Try again in a minute."
             )
-        result: Future[T] = Future()
-        result.set_running_or_notify_cancel()
 
-        def run_and_release() -> None:
+        def run_and_release() -> T:
             try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
+                return work()
             finally:
                 self._free.release()
 
-        # It is a daemon, so that a provider that hangs cannot keep the server from exiting.
-        threading.Thread(target=run_and_release, daemon=True).start()
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(result), _MAX_SECONDS)
+            return await asyncio.wait_for(in_daemon_thread(run_and_release), _MAX_SECONDS)
         except TimeoutError:
             raise Unavailable(
                 f"the identity provider has not answered for {_MAX_SECONDS:.0f}s."
