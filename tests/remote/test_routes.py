@@ -7,9 +7,12 @@ import subprocess
 import sys
 from hashlib import sha256
 from pathlib import Path
+from urllib.parse import urlencode
 
 import openapi_spec_validator
 import pytest
+
+from tests.support.visitor import Visitor
 
 SECRET = "the genome of somebody"
 JOB = ("--input", "in", "--output", "out", "--shell", "echo private-log; rev in > out")
@@ -19,6 +22,7 @@ STEERING = re.compile(
     r"|selection/(cancel|pause|resume|retry|requeue)/\{address\}"
     r"|nodes/\{node\}/(drain|resume)|pools/\{pool\}/resume)"
 )
+WITH_VARIABLES = re.compile(r"/v1/(scene|records|definition)/")
 EXAMPLES = os.environ.get("SUREFOOT_TESTS_EXAMPLES", "10")
 # Made-up names would all be 404s, and a made-up wait would be waited for.
 CONFIGURATION = """
@@ -59,7 +63,7 @@ def tokens(sf, cluster):
         sf("project", "add", project, *member)
     sf.write("in", SECRET)
     ada = cluster.user(name="ada")
-    ada("run", "--env", "PASSWORD=in-the-environment", *JOB)
+    ada("run", "--env", "DATABASE=in-the-environment", *JOB)
     ada("secret", "set", "LAB_ONLY", stdin=b"a genome's key")
     ada("schedule", "set", "LAB_ONLY", "--cron", "@yearly", "--", "true")
     flow = sf.write("flow.yaml", "steps: {a: {run: echo genome}}")
@@ -133,7 +137,7 @@ def _check_operator(method, template, described, status, reply, is_the_labs):
         assert "user" in described["description"], route
         assert status == 403 or not (is_the_labs or template.endswith("/run")), route
     elif is_the_labs:
-        assert status == (403 if "/scene/" in template else 200), route
+        assert status == (403 if WITH_VARIABLES.match(template) else 200), route
     else:
         assert "user" in described["description"] or template == "/metrics", route
 
@@ -155,6 +159,28 @@ def test_an_operator_steers_another_projects_batch_but_cannot_reach_its_secrets(
     opal("set", 1, "--priority", 5)
     opal("cancel", 1)
     assert ada.json("status", 1)["state"] == "cancelled"
+
+
+def test_an_operator_sees_another_projects_outputs_but_not_its_variables(sf, cluster):
+    cluster.serve(local="cpus: 1")
+    opal = cluster.user(name="opal")
+    operator = opal.env["SUREFOOT_TOKEN"] = cluster.token("operator", "--user", "opal")
+    ada, admin = cluster.user(name="ada"), cluster.token("admin")
+    for user, output in ((sf, "out"), (ada, "published-by-the-client")):
+        user("run", "--env", "DSN=hunter22", "--output", output, "--shell", f"seq 87 89 >{output}")
+    executor = {"image": "alpine", "command": ["true"], "env": {"DSN": "hunter22"}}
+    cluster.ask("POST", "/v1/tasks", admin, json.dumps({"executors": [executor]}))
+
+    made = urlencode({"path": json.dumps(str(sf.work / "out"))})
+    for path in ("tasks/3?view=BASIC", "tasks?view=BASIC", "owed/2", f"provenance?{made}"):
+        assert b"hunter22" in cluster.ask("GET", f"/v1/{path}", admin)[1], path
+        status, reply = cluster.ask("GET", f"/v1/{path}", operator)
+        assert status == 200 and b"hunter22" not in reply, path
+    for path in ("records/1", "definition/1"):
+        statuses = [cluster.ask("GET", f"/v1/{path}", who)[0] for who in (admin, operator)]
+        assert statuses == [200, 403], path
+    assert "only for the people of project" in opal("export", 1, "-o", "crate", code=3).err
+    assert "87\n88\n89" in Visitor(opal.json("ui")["url"]).ask("/ui/b/1/main/1").text
 
 
 def _check_stranger(ask, route, token, status, reply, is_the_labs):

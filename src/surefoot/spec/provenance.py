@@ -84,6 +84,9 @@ class Record(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True, gc=F
     portable_key: Key | None = None
     """The cache key without the inherited variables, or None if the result must not be reused."""
 
+    def without_env_values(self) -> "Record":
+        return replace(self, env=dict.fromkeys(self.env))
+
     def details(self) -> list[str]:
         """Describe everything but the command and the inputs, one fact in each line."""
         lines = [f"setup: {self.setup}"] if self.setup else []

@@ -6,7 +6,8 @@ Anything that the caller may not see is treated as if it did not exist. There ar
 - To *control* a project is to cancel, pause, retry or change the jobs that others have submitted.
 - To *work in* a project is to run one's own code there, which gives access to its secrets.
 
-An operator sees and controls every project, but works only in their own, as a user does.
+An operator sees and controls every project, but works only in their own, as a user does. The values
+of jobs' environment variables are only for those who *belong to* the project.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -69,6 +70,14 @@ class Permissions:
                 f"{self.user} is not a member of project {quoted(project)}. An operator may steer "
                 "its batches, but cannot run jobs in it or change its secrets and schedules. Next: "
                 "surefoot project list"
+            )
+
+    def must_see_environment(self, project: str, shown_by: str) -> None:
+        """Raise `Forbidden` for an operator outside the project. `shown_by` names the command."""
+        if not self.belongs_to(project):
+            raise Forbidden(
+                f"{shown_by} shows jobs' environment variables, which may hold passwords, so it is "
+                f"only for the people of project {quoted(project)}."
             )
 
     def must_steer(self, project: str, settings: Mapping[str, str]) -> None:

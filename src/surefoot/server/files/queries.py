@@ -1,7 +1,6 @@
 """Answer questions about files: which job made a file, and what jobs declare and have made."""
 
 from collections import defaultdict
-from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -15,6 +14,7 @@ from surefoot.ledger.spec_cache import StoredStep
 from surefoot.ledger.tables.declared_files import output_key
 from surefoot.protocol import files
 from surefoot.protocol.states import JobState, Placement, Reason
+from surefoot.server.auth.permissions import Permissions
 from surefoot.server.files import failed_files, records, temporary_files
 from surefoot.server.files.input_resolver import InputResolver
 from surefoot.server.files.old_outputs import is_visible
@@ -33,7 +33,7 @@ from surefoot.spec.threads import variables_to_set
 _JOBS_PER_PAGE = 200
 
 
-def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> files.Provenance:
+def provenance(ledger: LedgerReader, path: str, permissions: Permissions) -> files.Provenance:
     """Describe how the file at the absolute `path` was made.
 
     The file may be inside a directory that was published.
@@ -42,7 +42,7 @@ def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> 
         if published := ledger.publishing.at(output_key("", declared)):
             name = to_bytes(path)[published.root :].decode("utf-8", "surrogateescape")
             found = ledger.specs.result(published.result).at(name)
-            if found and is_visible(ledger, published, sees):
+            if found and is_visible(ledger, published, permissions.sees):
                 break
     else:
         raise NotFound(
@@ -54,6 +54,8 @@ def provenance(ledger: LedgerReader, path: str, sees: Callable[[str], bool]) -> 
         attempts = job_queries.attempts(ledger, result.step, result.position)
         attempt = next((each for each in attempts if each.id == result.id), None)
         (record,) = records.of_jobs(ledger, [JobResult(result.step, result.position, result.id)])
+        if not is_visible(ledger, published, permissions.belongs_to):
+            record = record.without_env_values()
     origin = records.origin_of(ledger, result.id)
     inputs = result.key_parts().inputs
     answer = files.Provenance(

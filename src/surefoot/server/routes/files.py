@@ -9,7 +9,7 @@ from starlette.responses import Response
 
 from surefoot.core.files.publishing import has_publisher_for
 from surefoot.core.jobs import constraints
-from surefoot.errors import BadInput, Forbidden, TooLarge, Unavailable
+from surefoot.errors import BadInput, TooLarge, Unavailable
 from surefoot.home import Home
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
@@ -231,7 +231,12 @@ class FileApi:
 
     async def _to_publish(self, request: Request) -> Response:
         cursor = query_of(request, JobsQuery).cursor
-        return as_json(queries.to_publish(self._view.ledger, self._scope(request), cursor))
+        scope = self._scope(request)
+        page = queries.to_publish(self._view.ledger, scope, cursor)
+        if not permissions_of(request, self._view.ledger).belongs_to(scope.batch.project):
+            for job in page.jobs:
+                job.record = job.record and job.record.without_env_values()
+        return as_json(page)
 
     async def _published(self, request: Request) -> Response:
         batch = self._scope(request).batch
@@ -277,11 +282,8 @@ class FileApi:
 
     async def _debug_context(self, request: Request) -> Response:
         scope = self._scope(request)
-        if not permissions_of(request, self._view.ledger).belongs_to(scope.batch.project):
-            raise Forbidden(
-                "debug shows a job's environment variables, which may hold passwords, so it is "
-                f"only for the people of project {quoted(scope.batch.project)}."
-            )
+        permissions = permissions_of(request, self._view.ledger)
+        permissions.must_see_environment(scope.batch.project, "debug")
         part = scope.single_job("debug")
         return as_json(queries.debug_context(self._view.ledger, part, caller_of(request).is_local))
 
@@ -310,4 +312,4 @@ class FileApi:
     async def _provenance(self, request: Request) -> Response:
         path = decode(query_of(request, FileQuery).path.encode(), str, "the path")
         ledger = self._view.ledger
-        return as_json(queries.provenance(ledger, path, permissions_of(request, ledger).sees))
+        return as_json(queries.provenance(ledger, path, permissions_of(request, ledger)))

@@ -62,12 +62,19 @@ class ProvenanceApi:
         cached = list(ledger.results.cache_entries(project, asked.keys))
         return as_json(provenance.CachedKeys(records.server_id(ledger), project, cached))
 
+    def _scope_to_export(self, request: Request) -> Scope:
+        """Both the records and the workflow files have the values of the steps' variables."""
+        ledger = self._view.ledger
+        scope = scope_of(request, ledger)
+        permissions_of(request, ledger).must_see_environment(scope.batch.project, "export")
+        return scope
+
     async def _records(self, request: Request) -> Response:
-        scope, cursor = scope_of(request, self._view.ledger), query_of(request, JobsQuery).cursor
+        scope, cursor = self._scope_to_export(request), query_of(request, JobsQuery).cursor
         return as_json(await self._view.on_snapshot(partial(_page, scope, cursor)))
 
     async def _definition(self, request: Request) -> Response:
-        scope = scope_of(request, self._view.ledger)
+        scope = self._scope_to_export(request)
         return as_json(await self._view.on_snapshot(partial(_definition, scope.batch.id)))
 
 

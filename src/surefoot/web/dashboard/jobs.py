@@ -8,7 +8,7 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from surefoot.protocol import codec
-from surefoot.protocol.files import DebugContext
+from surefoot.protocol.files import DebugContext, OutputsPage
 from surefoot.protocol.overviews import Overview
 from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Why
 from surefoot.server.http.internal_client import InternalClient, Refused
@@ -97,9 +97,15 @@ async def job(context: RequestContext) -> Response:
     (view,) = (await api.get(f"jobs/{address}", JobPage)).jobs
     # Ask before any call that may wait, so that the state and its explanation agree.
     why = await api.get(f"why/{address}", Why)
-    with suppress(Refused):  # The step's items are not known yet, which `why` explains.
+    # This is refused if the items are not known yet, and for an operator outside the project.
+    with suppress(Refused):
         job_context = await api.get(f"scene/{address}", DebugContext)
-    made = [file for file in job_context.files if file.digest] if job_context else []
+    if job_context:
+        files = job_context.files
+    else:
+        page = await api.get(f"files/{address}", OutputsPage)
+        files = [file for each in page.jobs for file in each.files]
+    made = [file for file in files if file.digest]
     outputs = [await _preview(api, file) for file in made[:_FILES_PREVIEWED]]
     history = (await api.read(f"history/{address}")).splitlines()
     log = await _log(api, view, choice)
