@@ -20,6 +20,7 @@ from surefoot.server.batches import control, submit
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.caller import ANONYMOUS, Caller
 from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.http.endpoint import PEOPLE
 from surefoot.server.transaction import Transaction
 from surefoot.spec.cron import local_time
 from surefoot.spec.modes import SubmitterMode
@@ -91,13 +92,7 @@ def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
     state, ledger, owner = tx.state, tx.ledger, schedule.owner
     saved = ledger.schedules.submission(schedule.id)
     is_remote = saved.submitter is SubmitterMode.REMOTE
-    role = saved.role
-    if is_remote and not ledger.tokens.user_has_one(owner, role, ANONYMOUS, state.wall):
-        # A user of single sign-on needs no token, as long as the provider confirms the user.
-        identity = ledger.identities.get(owner)
-        if not identity or not identity.role:
-            raise Forbidden(f"{owner}, who set the schedule, no longer has a token.")
-        role = identity.role
+    role = _present_role(tx, owner, saved.role) if is_remote else saved.role
     Permissions(ledger, Caller(role, user=owner)).must_submit(schedule.project)
     submission = Submission(io.BytesIO(saved.lines), saved.submitter)
     when = local_time(due_at, schedule.rule.zone)
@@ -112,6 +107,20 @@ def _submit(tx: Transaction, schedule: Schedule, due_at: float) -> int:
         message = f"by {schedule.name}, for {when}"
         state.record(state.batches[batch], "scheduled", message, who=_actor(schedule))
     return batch
+
+
+def _present_role(tx: Transaction, owner: str, role_when_set: str) -> str:
+    """Return the role with which a schedule submits, or raise if its owner has lost all access."""
+    # Tokens without a user belong to different people, so only the same role stands for the owner.
+    roles = (role_when_set,) if owner == ANONYMOUS else (role_when_set, *PEOPLE)
+    for role in roles:
+        if tx.ledger.tokens.user_has_one(owner, role, ANONYMOUS, tx.state.wall):
+            return role
+    # A user of single sign-on needs no token, as long as the provider confirms the user.
+    identity = tx.ledger.identities.get(owner)
+    if identity and identity.role:
+        return identity.role
+    raise Forbidden(f"{owner}, who set the schedule, no longer has a token.")
 
 
 def _actor(schedule: Schedule) -> str:
