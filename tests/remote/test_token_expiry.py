@@ -1,5 +1,6 @@
 """A token ends when it expires, and all of a user's access ends with one command."""
 
+import http.client
 import sqlite3
 import time
 from contextlib import closing
@@ -78,3 +79,34 @@ def test_revoking_a_user_ends_their_tokens_sessions_and_schedules_but_not_their_
     assert "2 tokens of ada" in sf("history").out
     assert "has no valid token" in sf("token", "revoke", "--user", "ada", code=2).err
     assert "give a token's ID" in sf("token", "revoke", code=2).err
+
+
+def test_a_request_that_was_waiting_gets_no_news_once_its_token_is_revoked(sf, cluster):
+    cluster.serve()
+    sf("project", "create", "lab")
+    for name in ("ada", "bo"):
+        sf("project", "add", "lab", name)
+    ada, batch = cluster.user(name="ada"), cluster.user(name="bo").detach("--", "true")
+    ada("run", "--detach", "--into", batch, "--name", "added", "--", "true")
+    token = ada.env["SUREFOOT_TOKEN"]
+
+    with closing(http.client.HTTPConnection("127.0.0.1", cluster.port)) as waiting:
+        headers = {"Authorization": f"Bearer {token}", "User-Agent": "tests"}
+        waiting.request("GET", f"/v1/status/{batch}?wait=60", headers=headers)
+        assert cluster.ask("GET", "/v1/batches", token)[0] == 200
+        assert sf.json("token", "revoke", "--user", "ada")["live_batches"] == [int(batch)]
+        sf("cancel", batch)
+        assert waiting.getresponse().status == 401
+
+
+def test_a_schedule_goes_on_when_its_owner_gets_a_token_with_another_role(sf, cluster):
+    cluster.serve()
+    ada = cluster.user(name="ada")
+    ada("schedule", "set", "often", "--cron", "* * * * * *", "--overlap", "allow", "--", "true")
+    sf("token", "revoke", "--user", "ada")
+    cluster.token("metrics", "--user", "ada")
+    until(lambda: last_outcome(sf) == "refused")
+
+    cluster.token("operator", "--user", "ada")
+
+    until(lambda: last_outcome(sf) == "submitted")

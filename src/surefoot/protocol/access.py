@@ -85,7 +85,7 @@ class RevokedUser(msgspec.Struct, kw_only=True):
     schedules: list[str]
     """The user's schedules, as PROJECT/NAME. They submit nothing while the user has no token."""
     live_batches: list[int]
-    """The user's batches that have not ended. They go on running."""
+    """The live batches that the user owns or has added steps to. They go on running."""
     has_identity: bool
     """Whether the user can get a new token by single sign-on, if the provider still allows it."""
 

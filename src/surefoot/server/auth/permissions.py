@@ -20,6 +20,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.states import Role
+from surefoot.server.auth.tokens import caller_for
 from surefoot.server.caller import ANONYMOUS, Caller
 from surefoot.server.http.bodies import where_of
 from surefoot.server.http.endpoint import OPERATORS, caller_of
@@ -149,6 +150,12 @@ class Permissions:
 
 def permissions_of(request: Request, ledger: LedgerReader) -> Permissions:
     return Permissions(ledger, caller_of(request))
+
+
+def authenticate_again(request: Request, ledger: LedgerReader) -> None:
+    """Check the caller's token after a wait, during which it may have ended or changed its role."""
+    if token := caller_of(request).token:
+        request.scope["caller"] = caller_for(ledger.tokens.get(token))
 
 
 def scope_of(request: Request, ledger: LedgerReader, address: str | None = None) -> Scope:

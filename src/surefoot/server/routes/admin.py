@@ -6,6 +6,7 @@ from collections.abc import Callable
 from starlette.requests import Request
 from starlette.responses import Response
 
+from surefoot.core.model.entities import Batch
 from surefoot.core.nodes import lifecycle
 from surefoot.errors import NotFound
 from surefoot.protocol.access import (
@@ -134,7 +135,7 @@ class AdminApi:
                 raise NotFound(f"{quoted(user)} has no valid token. Next: surefoot token list")
             tx.ledger.identities.sign_out(user)
             schedules = (each for each in state.schedules.values() if each.owner == user)
-            batches = (each for each in state.batches.values() if each.account.user == user)
+            batches = (each for each in state.batches.values() if _has_work_of(each, user))
             return RevokedUser(
                 user=user,
                 tokens=revoked,
@@ -147,6 +148,11 @@ class AdminApi:
             return f"{counted(len(done.tokens), 'token')} of {user}"
 
         return as_json(await administer(self._commits, request, "token revoke", decide, in_words))
+
+
+def _has_work_of(batch: Batch, user: str) -> bool:
+    has_added = any(step.submitter == user and step.unfinished for step in batch.steps)
+    return batch.account.user == user or has_added
 
 
 def _in_words(token: TokenView) -> str:

@@ -24,7 +24,7 @@ from surefoot.protocol.queries import (
     StatusQuery,
 )
 from surefoot.protocol.states import STDERR, STDOUT, Action
-from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.server.auth.permissions import authenticate_again, permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, logs
 from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.control_preview import (
@@ -161,6 +161,7 @@ class BatchApi:
                 return answer
             quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began)
             await self._view.next_change(max(deadline - now, quiet), quiet)
+            authenticate_again(request, self._view.ledger)
             began = time.monotonic()
             scope = scope_of(request, self._view.ledger, scope.address)
 

@@ -12,7 +12,7 @@ from surefoot.errors import BadInput
 from surefoot.ledger.addresses import Scope
 from surefoot.protocol.calls import AddedCalls, Awaited, AwaitedStep, CallNews
 from surefoot.protocol.queries import WaitQuery
-from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.server.auth.permissions import authenticate_again, permissions_of, scope_of
 from surefoot.server.batches import call_news, open_steps
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, decode, query_of, read_body
@@ -98,6 +98,7 @@ class CallApi:
             # A caller that waits for one short call usually gets its news from the next commit.
             quiet = _QUIET_PER_SECOND_OF_ASKING * (now - began) if look else 0.0
             await self._view.next_change(max(deadline - now, quiet), quiet)
+            authenticate_again(request, self._view.ledger)
         return as_json(news)
 
 
