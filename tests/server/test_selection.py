@@ -18,6 +18,7 @@ from surefoot.protocol.views import Steer
 from surefoot.server.batches import (
     control_in_slices,
     control_preview,
+    previewed_jobs,
     selected_lists,
     skipped_dependants,
 )
@@ -78,8 +79,8 @@ def preview(sim, action, **fields):
 
 def act(sim, action, batch, key=None, rounds=None):
     whole = resolve(sim.reader, str(batch.id))
-    scope = control_preview.scope_to_change(sim.reader, Action(action), whole, batch)
-    narrow = partial(control_preview.still_matching, Action(action), batch)
+    scope = previewed_jobs.scope_to_change(sim.reader, Action(action), whole, batch)
+    narrow = partial(previewed_jobs.still_matching, Action(action), batch)
     applied = control_in_slices.apply(
         rounds or Rounds(sim),
         Action(action),

@@ -1,29 +1,28 @@
-"""Preview an action with selectors, and find the jobs to change when the preview comes back.
+"""Preview which jobs an action with selectors would change.
 
 A preview lists the jobs by position. The client shows it, and sends it back batch by batch. So the
 action can never be wider than what was shown, whatever has happened to the queue in between.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby, islice
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 from surefoot.core.model.intervals import Intervals
 from surefoot.errors import BadInput
-from surefoot.ledger.addresses import JobRange, Scope
+from surefoot.ledger.addresses import JobRange
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.selection import (
     SearchedStep,
     Selector,
     matching_jobs,
     positions_in_state,
-    positions_on_nodes,
     search,
 )
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.selection import BatchPreview, SelectionQuery, StepPreview
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, BatchState, JobState, Reason
-from surefoot.server.batches.selectors import job_states_of, nodes_named, states_of
+from surefoot.server.batches.selectors import job_states_of, states_of
 from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.text import counted, shell_word
 
@@ -200,12 +199,12 @@ def _of_retry(
     chosen = {each.step.id: (each.step, _matched(ledger, selector, each)) for each in steps}
     if JobState.FAILED in selector.states and any(jobs for _, jobs in chosen.values()):
         failures = {
-            id_: positions_in_state(ledger, _parts(step, jobs), JobState.FAILED).count
+            id_: positions_in_state(ledger, job_ranges(step, jobs), JobState.FAILED).count
             for id_, (step, jobs) in chosen.items()
         }
         for step in _freed_from_max_failures(ledger, batch, failures):
             _, jobs = chosen.setdefault(step.id, (step, Intervals()))
-            jobs.update(_cancelled_by_max_failures(ledger, [JobRange(step, range(step.total))]))
+            jobs.update(cancelled_by_max_failures(ledger, [JobRange(step, range(step.total))]))
     found = [_step(ledger, step, jobs, jobs) for _, (step, jobs) in sorted(chosen.items()) if jobs]
     preview = _batch(batch, found)
     preview.states, preview.node = [*selector.states], query.node
@@ -229,11 +228,11 @@ def _freed_from_max_failures(
             yield step
 
 
-def _cancelled_by_max_failures(ledger: LedgerReader, parts: Iterable[JobRange]) -> Intervals:
+def cancelled_by_max_failures(ledger: LedgerReader, parts: Iterable[JobRange]) -> Intervals:
     return positions_in_state(ledger, parts, JobState.CANCELLED, Reason.MAX_FAILURES)
 
 
-def _parts(step: StepRow, positions: Iterable[range]) -> Iterator[JobRange]:
+def job_ranges(step: StepRow, positions: Iterable[range]) -> Iterator[JobRange]:
     return (JobRange(step, each) for each in positions)
 
 
@@ -257,62 +256,3 @@ def _batch(batch: BatchRow, steps: list[StepPreview]) -> BatchPreview:
         jobs=sum(step.jobs for step in steps),
         steps=steps,
     )
-
-
-def scope_to_change(
-    ledger: LedgerReader, action: Action, whole: Scope, preview: BatchPreview
-) -> Scope:
-    """Return the jobs that a preview lists, given the scope of its whole batch."""
-    batch = whole.batch
-    if (preview.id, preview.submitted_at) != (batch.id, batch.submitted_at):
-        raise BadInput(f"the preview is not of batch {batch.id}. Ask for a new preview.")
-    listed = {step.name: step for step in preview.steps}
-    parts: list[JobRange] = []
-    for step, everything in whole.parts:
-        if (shown := listed.pop(step.name, None)) is None:
-            continue
-        positions = Intervals(range(*pair) for pair in sorted(shown.positions))
-        if action in (Action.PAUSE, Action.RESUME):
-            positions.add(everything)  # The step may have grown, and can only be paused whole.
-        elif action is Action.CANCEL and not preview.states:
-            _refuse_more_than_shown(step, shown, added=step.total - positions.count)
-        parts += _parts(step, positions.within(everything))
-    if listed or not parts:
-        raise BadInput(f"the preview lists no jobs, or steps that {whole.address} does not have.")
-    if preview.is_whole_batch:
-        return Scope(str(batch.id), batch, parts, group="")
-    if parts == whole.parts or parts[0].step is not parts[-1].step:
-        return Scope(str(batch.id), batch, parts)
-    if len(parts) == len(parts[0].positions) == 1:
-        address = ledger.specs.step(parts[0].step.id).address(parts[0].positions.start)
-        return Scope(address, batch, parts, is_job=True)
-    return Scope(f"{batch.id}/{parts[0].step.name}", batch, parts)
-
-
-def _refuse_more_than_shown(step: StepRow, shown: StepPreview, added: int) -> None:
-    """Refuse to cancel a whole step if more of its jobs are unfinished than the preview counted."""
-    unfinished = sum(map(step.count, UNFINISHED)) - added
-    if shown.jobs and unfinished > shown.jobs:
-        raise BadInput(
-            f"{step.batch}/{step.name} now has {counted(unfinished, 'unfinished job')}, but the "
-            f"preview counted {shown.jobs:,}. Run the command again."
-        )
-
-
-def still_matching(
-    action: Action, preview: BatchPreview, ledger: LedgerReader, parts: Sequence[JobRange]
-) -> list[JobRange]:
-    """Leave out the jobs that have changed their state or their node since the preview."""
-    nodes = None if preview.node is None else nodes_named(ledger, preview.node)
-    found: list[JobRange] = []
-    for _, group in groupby(parts, key=lambda part: part.step.id):
-        of_step = list(group)
-        step, matching = of_step[0].step, Intervals()
-        for state in set(preview.states) - {JobState.SUCCEEDED}:
-            matching.update(positions_in_state(ledger, of_step, state))
-        if nodes is not None:
-            matching = positions_on_nodes(ledger, step, matching, nodes)
-        if action is Action.RETRY and JobState.FAILED in preview.states and step.cancelled:
-            matching.update(_cancelled_by_max_failures(ledger, of_step))
-        found += _parts(step, matching)
-    return found

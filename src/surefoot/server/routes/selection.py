@@ -24,6 +24,7 @@ from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches import (
     control_in_slices,
     control_preview,
+    previewed_jobs,
     selected_lists,
     selectors,
     skipped_dependants,
@@ -157,7 +158,7 @@ class SelectionApi:
             raise BadInput(f"a preview applies to a whole batch, so give the address {batch}.")
         # A preview can list a million separate ranges, which take too long for the event loop.
         scope = await self._view.on_snapshot(
-            lambda snapshot: control_preview.scope_to_change(
+            lambda snapshot: previewed_jobs.scope_to_change(
                 snapshot, action, resolve(snapshot, str(batch)), preview
             )
         )
@@ -168,7 +169,7 @@ class SelectionApi:
 
         narrow = None
         if preview.states:
-            narrow = partial(control_preview.still_matching, action, preview)
+            narrow = partial(previewed_jobs.still_matching, action, preview)
         key, who = request.headers.get("idempotency-key"), caller_of(request).user
         _, changed = await control_in_slices.apply(
             self._commits, action, find, Steer(), key, who, narrow
