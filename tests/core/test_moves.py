@@ -4,12 +4,15 @@ import pytest
 
 from surefoot.core.costs import budgets
 from surefoot.errors import Forbidden
-from surefoot.protocol.projects import Allotment, Budget
+from surefoot.protocol.projects import Allotment, Budget, ProjectChange
 from surefoot.protocol.states import Reason, Role
 from surefoot.protocol.views import Move
 from surefoot.server.auth.permissions import Permissions
 from surefoot.server.batches.move import move
 from surefoot.server.caller import Caller
+from surefoot.server.routes.projects import change_project
+from surefoot.spec.notify import Notify
+from tests.support.simulation import STUCK_AFTER
 
 
 def moved(sim, batch, project, user="(owner)", role=Role.ADMIN, request=None, dry_run=False):
@@ -113,3 +116,17 @@ def test_a_move_is_refused_if_the_key_is_taken_or_the_pool_is_closed_to_the_new_
     assert f"same key as batch {keyed[1]}" in str(moved(sim, keyed[0], "new"))
     assert "reserved for other projects" in str(moved(sim, pinned, "new"))
     assert {sim.status(each).project for each in (keyed[0], pinned)} == {"old"}
+
+
+def test_a_batch_that_is_still_stuck_after_a_move_is_reported_to_its_new_project(sim):
+    sim.transact(lambda tx: change_project(tx, "old", ProjectChange(notify=Notify(("old",)))))
+    sim.transact(lambda tx: change_project(tx, "new", ProjectChange(notify=Notify(("new",)))))
+    batch = sim.submit(1, "old")
+    sim.advance(2 * STUCK_AFTER)
+
+    moved(sim, batch, "new")
+    sim.restart()
+    sim.advance(2 * STUCK_AFTER)
+
+    sent = [(row.event, row.destination) for row in sim.reader.notifications.unsent(after=0)]
+    assert sent == [("stuck", "old"), ("stuck", "new")]

@@ -14,7 +14,8 @@ from surefoot.ledger.selection import Selector
 from surefoot.protocol import link
 from surefoot.protocol.selection import SelectionQuery
 from surefoot.protocol.states import Action, JobState, Reason
-from surefoot.protocol.views import Steer
+from surefoot.protocol.views import Move, Steer
+from surefoot.server.auth.permissions import Permissions
 from surefoot.server.batches import (
     control_in_slices,
     control_preview,
@@ -22,6 +23,8 @@ from surefoot.server.batches import (
     selected_lists,
     skipped_dependants,
 )
+from surefoot.server.batches.move import move
+from surefoot.server.caller import OWNER
 
 DAY = 86_400
 FAILED = [JobState.FAILED]
@@ -245,6 +248,16 @@ def test_a_cancel_of_whole_steps_is_refused_if_it_would_take_more_than_was_shown
     sim.steer("retry", "1")
 
     with pytest.raises(BadInput, match="now has 3 unfinished jobs, but the preview counted 2"):
+        act(sim, "cancel", shown)
+
+
+def test_an_action_leaves_a_batch_alone_that_has_moved_since_the_preview(sim):
+    sim.project("new")
+    batch = sim.submit(3, "old")
+    (shown,) = preview(sim, "cancel", project="old")
+    sim.transact(lambda tx: move(tx, int(batch), Move("new"), Permissions(tx.ledger, OWNER), None))
+
+    with pytest.raises(BadInput, match="has moved to project new"):
         act(sim, "cancel", shown)
 
 

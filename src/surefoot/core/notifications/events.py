@@ -34,6 +34,12 @@ def subscribe(state: State, batch: Batch, request: Notify | None) -> None:
         state.changes.notifications[batch] = None
 
 
+def on_moved(state: State, batch: Batch) -> None:
+    """Let `stuck` be reported again, because the new project has its own quotas and recipients."""
+    batch.stuck_since = None
+    _set_notified(state, batch, batch.notified - {Event.STUCK})
+
+
 def destinations(batch: Batch, event: Event) -> list[str]:
     """List each destination once, even if both the batch and its project name it."""
     requests = (*batch.notify, batch.account.project.notify)

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from surefoot.core.costs import budgets
 from surefoot.core.jobs import attempts
+from surefoot.core.notifications import events
 from surefoot.core.tenancy import moves
 from surefoot.errors import BadInput, Forbidden, NotFound
 from surefoot.ledger.reader import LedgerReader
@@ -139,6 +140,7 @@ def _carry_out(tx: Transaction, row: BatchRow, name: str, who: str, request: str
     ledger.batches.move(row.id, name)
     ledger.specs.clear()  # Each cached step has its project.
     moves.move(state, batch, state.project(name))
+    events.on_moved(state, batch)
     # A job that was sent ahead to a node has not been checked against the new project's quotas.
     for step in batch.steps:
         attempts.recall_unstarted(state, step)

@@ -23,6 +23,11 @@ def scope_to_change(
     batch = whole.batch
     if (preview.id, preview.submitted_at) != (batch.id, batch.submitted_at):
         raise BadInput(f"the preview is not of batch {batch.id}. Ask for a new preview.")
+    if preview.project != batch.project:
+        raise BadInput(
+            f"batch {batch.id} has moved to project {batch.project} since the preview. Run the "
+            "command again."
+        )
     listed = {step.name: step for step in preview.steps}
     parts: list[JobRange] = []
     for step, everything in whole.parts:
