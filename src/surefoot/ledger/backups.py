@@ -25,6 +25,7 @@ from surefoot.ledger.writer import LedgerWriter
 from surefoot.protocol.link import KeeperExited
 from surefoot.protocol.projects import AdminEvent
 from surefoot.protocol.states import Action, Reason
+from surefoot.spec.user_names import SOCKET_USER
 
 
 class Restored(msgspec.Struct):
@@ -96,7 +97,7 @@ def make_ready(path: str, place: bytes, copied_at: float | None = None) -> Resto
                 state.record(batch, Action.PAUSE, gone.evidence)
             save_state(ledger, state)
             ledger.projects.log_admin_event(
-                AdminEvent(state.wall, "(owner)", "restore", "from a backup")
+                AdminEvent(state.wall, SOCKET_USER, "restore", "from a backup")
             )
             restored.totals = asdict(ledger.audit.totals())
             restored.paused_batches = list(state.batches)

@@ -3,14 +3,13 @@
 from collections.abc import Iterable
 from math import inf
 
+from surefoot.core.explain.nodes import NODES_SHOWN
 from surefoot.core.model.entities import Node
 from surefoot.protocol.states import NodeState, Reason
 from surefoot.protocol.views import JobView, Why
 from surefoot.spec.limits import MAX_EVICTIONS_PER_JOB
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_seconds
-
-_NODES_SHOWN = 5
 
 
 def why_off_duty(subject: str, suitable: Iterable[Node]) -> Why | None:
@@ -29,8 +28,8 @@ def why_off_duty(subject: str, suitable: Iterable[Node]) -> Why | None:
     node_id, off_duty = waiting_for[0]
     if off_duty.reason is Reason.IDLE_CHECK_FAILED:
         hint = f"correct the agent's --when-idle command on node {node_id}"
-        return Why(Reason.IDLE_CHECK_FAILED, message, others[:_NODES_SHOWN], hint)
-    return Why(Reason.OFF_DUTY, message, others[:_NODES_SHOWN], "surefoot nodes")
+        return Why(Reason.IDLE_CHECK_FAILED, message, others[:NODES_SHOWN], hint)
+    return Why(Reason.OFF_DUTY, message, others[:NODES_SHOWN], "surefoot nodes")
 
 
 def evictions_in_words(job: JobView, counted_evictions: int) -> list[str]:

@@ -133,6 +133,11 @@ class Permissions:
             raise NotFound(f"{what}." if self.sees_all else f"{what} in your projects.")
         return row
 
+    def numbered(self, address: str) -> str:
+        """Check that the caller may see an address's batch, and replace `last` with its number."""
+        batch = self.batch(parse_address(address).batch)
+        return "/".join((str(batch.id), *address.split("/")[1:]))
+
     def recent_batches(self, limit: int) -> list[BatchRow]:
         if self.sees_all:
             return self._ledger.batches.recent(limit)
@@ -166,6 +171,5 @@ def scope_of(request: Request, ledger: LedgerReader, address: str | None = None)
     text = address or request.path_params["address"]
     permissions = permissions_of(request, ledger)
     if not permissions.is_admin:
-        batch = permissions.batch(parse_address(text).batch)
-        text = "/".join((str(batch.id), *text.split("/")[1:]))
+        text = permissions.numbered(text)
     return resolve(ledger, text, where_of(request))

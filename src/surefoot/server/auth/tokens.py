@@ -21,6 +21,7 @@ from surefoot.protocol.states import Role
 from surefoot.server.caller import ANONYMOUS, ENROLLED, Caller
 from surefoot.spec.settings import parse_name
 from surefoot.spec.text import counted, quoted, shortened
+from surefoot.spec.units import format_time
 from surefoot.spec.user_names import parse_user_name
 
 _CREDENTIAL = "sfn"
@@ -77,7 +78,7 @@ def _why_invalid(token: TokenRow, now: float) -> str | None:
         cause = token.revoked_because or "an admin revoked it"
         problem = f"your sign-in has ended, because {cause}."
     elif token.expires_at is not None and token.expires_at <= now:
-        when = time.strftime("%Y-%m-%d %H:%M:%S UTC", time.gmtime(token.expires_at))
+        when = format_time(token.expires_at)
         if token.sign_in is None:
             return f"the token {token.id} expired at {when}. Ask an admin for a new token."
         problem = f"your sign-in expired at {when}."

@@ -9,7 +9,7 @@ from surefoot.errors import BadInput, NotFound
 from surefoot.ledger.addresses import resolve
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.selection import Selector
-from surefoot.protocol.addresses import parse_address, parse_where
+from surefoot.protocol.addresses import parse_where
 from surefoot.protocol.selection import SelectionQuery
 from surefoot.protocol.states import JobState
 from surefoot.server.auth.permissions import Permissions
@@ -27,12 +27,10 @@ def selector_of(
     before = inf if query.before is None else query.before
     if since >= before:
         raise BadInput("no time is both later than --since and earlier than --older-than.")
-    addresses = []
-    if query.addresses is not None:
-        for text in query.addresses.split(","):
-            batch = permissions.batch(parse_address(text).batch)
-            addresses.append("/".join((str(batch.id), *text.split("/")[1:])))
-            resolve(ledger, addresses[-1])
+    given = [] if query.addresses is None else query.addresses.split(",")
+    addresses = [permissions.numbered(address) for address in given]
+    for address in addresses:
+        resolve(ledger, address)
     return Selector(
         allows_project=permissions.sees,
         addresses=addresses,

@@ -204,9 +204,7 @@ def _keep_gpu_quotas(project: Project, change: ProjectChange) -> None:
 
 
 def _project_in(request: Request) -> str:
-    name: str = request.path_params["project"]
-    parse_project_name(name)
-    return name
+    return parse_project_name(request.path_params["project"])
 
 
 def _in_words(change: ProjectChange) -> Iterator[str]:
