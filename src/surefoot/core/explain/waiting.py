@@ -221,6 +221,15 @@ def _why_queued(
         return why
     if reason not in _OBSTACLES and nodes and all(node.contact.impaired_by for node in nodes):
         return _why_impaired(state, nodes[0], subject)
+    return _why_no_room(state, step, subject, blocked, evidence)
+
+
+def _why_no_room(
+    state: State, step: Step, subject: str, blocked: BlockedReason, evidence: list[str]
+) -> Why:
+    """Explain a queued job that no account, workstation, pool or quota holds up."""
+    reason, demand, behind, group, constraints, _ = blocked
+    nodes, constraints = list(state.nodes.values()), constraints or step.constraints
     if reason is Reason.NO_NODE_FITS:
         # No node would fit even without the ceiling, so raising the ceiling would not help.
         constraints = constraints._replace(pools_at_ceiling=())

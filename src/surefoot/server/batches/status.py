@@ -256,7 +256,9 @@ def described_causes(ledger: LedgerReader, found: Causes, excerpt: Excerpt) -> l
     for key in order[:_CAUSES_SHOWN]:
         count, part = found[key]
         example = job_queries.first_job_view(ledger, part)
-        is_own = example.result or example.state is not JobState.FAILED
+        evidence = example.result.evidence if example.result else []
+        if example.state is JobState.FAILED and not example.result:
+            evidence = explain.recorded(ledger, part)
         causes.append(
             Cause(
                 state=key.state,
@@ -267,9 +269,7 @@ def described_causes(ledger: LedgerReader, found: Causes, excerpt: Excerpt) -> l
                 message=ended.phrase(key.reason, key.exit_code, key.signal),
                 example=example.id,
                 values=example.values,
-                evidence=(example.result.evidence if example.result else [])
-                if is_own
-                else explain.recorded(ledger, part),
+                evidence=evidence,
                 stderr_end=excerpt(example) if example.result else "",
             )
         )
