@@ -14,8 +14,18 @@ _MAX_CHARACTERS = 100
 USER_NAME = rf"[A-Za-z0-9_][A-Za-z0-9_.@+-]{{0,{_MAX_CHARACTERS - 1}}}"
 
 
+def as_signed_in(name: str) -> str:
+    """Return the name that a user gets from single sign-on, which ignores an address's case."""
+    return name.lower() if "@" in name and name.isascii() else name
+
+
 def parse_user_name(text: str) -> str:
     if re.fullmatch(USER_NAME, text):
+        if text != as_signed_in(text):
+            raise BadInput(
+                f"write {text} as {as_signed_in(text)}, because single sign-on puts e-mail "
+                "addresses in lower case."
+            )
         return text
     if not text:
         raise BadInput("the user's name is empty.")

@@ -8,7 +8,7 @@ from surefoot.protocol.projects import MemberRole
 from surefoot.protocol.states import Role
 from surefoot.spec.oidc import GROUP_ROLES, OidcConfig
 from surefoot.spec.text import quoted, shell_word, shortened
-from surefoot.spec.user_names import parse_user_name
+from surefoot.spec.user_names import as_signed_in, parse_user_name
 
 
 class Person(NamedTuple):
@@ -99,11 +99,9 @@ def name_for_newcomer(
         claim = quoted(config.user_claim)
         raise refusal(f"the identity provider sent no claim {claim}, so you have no name here.")
     try:
-        name = parse_user_name(person.name)
+        name = parse_user_name(as_signed_in(person.name))
     except BadInput as error:
         raise refusal(str(error)) from None
-    if "@" in name:
-        name = name.lower()
     is_email = config.user_claim == "email"
     is_trusted = config.trust_user_claim or (is_email and person.has_verified_email)
     if is_email and not is_trusted:
