@@ -169,8 +169,8 @@ def publish_frame(publisher, policy, project, tmp_path):
     (stored := tmp_path / "stored").write_text("pixels")
     file = File("frame", sha256(b"pixels").hexdigest(), 6)
     publication = Publication(1, f"{project}/", ["frame"], [file], [], 1)
-    (result,) = publisher.publish(policy, [publication], [file.digest], lambda _: bytes(stored))
-    assert result.error is None
+    results = publisher.publish(policy, [publication], [file.digest], lambda _: bytes(stored))
+    assert not any(each.error for each in results)
 
 
 @pytest.mark.slow
