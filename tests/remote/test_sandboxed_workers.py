@@ -1,5 +1,6 @@
 """A worker stays warm in a sandbox, and with the home hidden, and still sees only its own calls."""
 
+import glob
 import os
 import subprocess
 import sys
@@ -118,6 +119,9 @@ alone.result()
 assert len({call.result() for call in warm}) == 1
 """
 ENDINGS = """
+from concurrent.futures import CancelledError
+from contextlib import suppress
+
 def hog():
     marks.append(b"x" * (400 << 20))
     time.sleep(60)
@@ -151,7 +155,8 @@ with pool(initializer=load, gpus=1) as own:
     assert own.submit(gpus).result() == ("0", 1)
     assert own.submit(outlast_the_agent).result() == bytes(100_000)
     assert own.submit(who).result() == warm
-    assert own.submit(stay, "stays").exception()
+    with suppress(CancelledError):  # The client may not yet have heard that the call started.
+        assert own.submit(stay, "stays").exception()
 """
 
 
@@ -160,6 +165,11 @@ def cluster(cluster):
     need_program("bwrap", "bubblewrap")
     need_namespaces()
     return cluster
+
+
+def found(top, pattern):
+    """Search a tree. `Path.glob` would raise if the keeper removed a directory meanwhile."""
+    return glob.glob(f"**/{pattern}", root_dir=top, recursive=True)
 
 
 def script(user, text, *arguments):
@@ -193,12 +203,12 @@ def test_a_worker_serves_many_calls_and_reaches_nothing_else(sf, cluster, reques
     assert [job.returns for job in jobs if job.returns] == [{"answer": "42"}, {"answer": "43"}]
     assert sum("ran in a sandbox" in " ".join(job.attempts[-1].evidence) for job in jobs) == 1
     assert secret.read_text() == "secret"
-    assert list(top.glob("**/batch-*.worker-*"))
+    assert found(top, "batch-*.worker-*")
     (keeper,) = cluster.keepers()
     inside = psutil.Process(keeper).children(recursive=True)
     psutil.Process(keeper).terminate()
     until(lambda: not any(map(psutil.Process.is_running, inside)))
-    until(lambda: not [*top.glob("**/batch-*.worker-*"), *top.glob("**/*.value")])
+    until(lambda: not (found(top, "batch-*.worker-*") or found(top, "*.value")))
 
 
 def test_a_sandboxed_worker_is_limited_and_killed_and_outlives_its_agent(sf, cluster):
@@ -217,7 +227,7 @@ def test_a_sandboxed_worker_is_limited_and_killed_and_outlives_its_agent(sf, clu
         agent.kill()
         agent.wait()
         (sf.work / "agent-is-gone").touch()
-        until(lambda: list(sf.root.glob("box/**/*.value")))
+        until(lambda: found(sf.root / "box", "*.value"))
         cluster.agent(*flags, prefix=prefix)
         wait_for("stays")
         sf("cancel", 3)
@@ -225,4 +235,4 @@ def test_a_sandboxed_worker_is_limited_and_killed_and_outlives_its_agent(sf, clu
     finally:
         calls.kill()
         calls.wait()
-    until(lambda: not list(sf.root.glob("box/**/batch-3.worker-*")))
+    until(lambda: not found(sf.root / "box", "batch-3.worker-*"))
