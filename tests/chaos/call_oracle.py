@@ -19,9 +19,10 @@ _SLACK_SECONDS = 0.25
 
 
 def read_processes(path):
-    """Give the pid and the parent's pid of each execution, by its attempt."""
+    """Give the process and the parent of each execution, by its attempt, as `Kill` names them."""
     lines = path.read_text().splitlines() if path.exists() else []
-    return {attempt: pids for attempt, *pids in (map(int, line.split()) for line in lines)}
+    noted = (map(int, line.split()) for line in lines)
+    return {attempt: [(namespace, pid) for pid in pids] for attempt, namespace, *pids in noted}
 
 
 class CallOracle:
@@ -84,7 +85,7 @@ class CallOracle:
         return (
             attempt.signal == signal.SIGKILL
             and kill.node == attempt.node
-            and kill.pid in self._processes.get(attempt.id, [kill.pid])
+            and kill.process in self._processes.get(attempt.id, [kill.process])
             and attempt.started_at - _SLACK_SECONDS <= kill.at <= attempt.ended_at + _SLACK_SECONDS
         )
 

@@ -47,7 +47,8 @@ def work(key, seconds, raises, data, *arguments):
     job, attempt, node = (os.environ[f"SUREFOOT_{each}"] for each in ("JOB", "ATTEMPT_ID", "NODE"))
     # The faults tell a busy worker from an idle one by this open file.
     with open(f"{os.environ['CHAOS']}/busy", "a"):
-        note("processes", attempt, os.getpid(), os.getppid())
+        namespace = os.stat("/proc/self/ns/pid").st_ino
+        note("processes", attempt, namespace, os.getpid(), os.getppid())
         note("record", "start", job, attempt, node)
         print(attempt)
         time.sleep(seconds)

@@ -1,12 +1,14 @@
 """Each fault is a context manager: it does harm on entering, and stops doing it on leaving."""
 
 import os
+import re
 import signal
 import time
 from collections import Counter
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from math import inf
+from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -21,8 +23,15 @@ class Kill(NamedTuple):
 
     at: float
     node: str
-    pid: int
+    process: tuple[int, int]
+    """The worker's pid namespace, and its pid there. A sandboxed worker knows no other pid."""
     kind: str
+
+
+def _as_it_sees_itself(pid):
+    status = Path(f"/proc/{pid}/status").read_text()
+    innermost_pid = re.search(r"NSpid:.*\s(\d+)$", status, re.MULTILINE)[1]
+    return os.stat(f"/proc/{pid}/ns/pid").st_ino, int(innermost_pid)
 
 
 @contextmanager
@@ -136,9 +145,13 @@ class Faults:
         if not (by_role := {each.role: each for each in workers if each.is_busy == is_busy}):
             return False
         worker = self._chance.choice(list(by_role.values()))
+        try:
+            process = _as_it_sees_itself(worker.process.pid)
+        except OSError:  # It has just exited.
+            return False
         kind = f"{'busy' if worker.is_busy else 'idle'} {worker.role} killed"
         self._note(f"{kind}: {worker.process.pid} on {worker.node}")
-        self.killed_workers.append(Kill(time.time(), worker.node, worker.process.pid, kind))
+        self.killed_workers.append(Kill(time.time(), worker.node, process, kind))
         with suppress(psutil.Error):
             worker.process.kill()
         return True
