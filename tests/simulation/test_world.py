@@ -78,7 +78,7 @@ def test_it_catches_a_removed_attempt_check(monkeypatch):
         "node.attempts.get(event.attempt)",
         "whichever(state, event.attempt)",
     )
-    assert "attempt" in failure_within(50, likely_seed=6)
+    assert "attempt" in failure_within(50, likely_seed=26)
 
 
 class WorldWithALongStall(World):
