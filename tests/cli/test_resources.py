@@ -98,6 +98,7 @@ def test_an_attempt_records_times_cpu_and_peak_memory(sf):
     assert sf.job().result.peak_memory_is_bound
 
 
+@pytest.mark.slow
 def test_the_idle_timeout_spares_a_job_that_keeps_printing(sf):
     chatty = "for n in $(seq 30); do echo $n >&2; sleep 0.1; done; touch survived; sleep 100"
     sf("run", "--idle-timeout", "2s", "--shell", chatty, code=1)

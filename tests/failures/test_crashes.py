@@ -23,6 +23,7 @@ def test_a_killed_cli_loses_nothing(sf):
     assert (len(sf.words("record")), sf("logs", 1).lines) == (5, list("12345"))
 
 
+@pytest.mark.slow
 def test_results_that_arrive_while_the_server_is_dead_are_kept(sf):
     sf.detach("--range", "1-2", "--shell", f"{RECORD_AND_WAIT}; seq 100000; exit $(({{i}} - 1))")
     sf.until_words("record", 2)

@@ -37,6 +37,7 @@ def test_deleting_the_home_ends_its_jobs_its_keeper_and_its_server(sf, server_is
     assert not sf.home.exists()
 
 
+@pytest.mark.slow
 def test_deleting_an_agents_directory_ends_its_job_which_then_runs_elsewhere(sf, cluster):
     cluster.serve(node_lost_after="3s")
     agent = cluster.agent("ash")

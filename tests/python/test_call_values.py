@@ -58,6 +58,7 @@ def test_a_large_argument_is_stored_once_however_many_calls_take_it(sf):
     assert len(stored(sf)) == 2
 
 
+@pytest.mark.slow
 def test_a_future_as_an_argument_is_an_edge(sf):
     def after_go():
         while not os.path.exists("go"):

@@ -200,6 +200,7 @@ def test_a_call_that_makes_a_file_may_run_if_the_value_that_it_takes_may_change(
     assert sweep("b").submit().wait().cached == 1
 
 
+@pytest.mark.slow
 def test_result_says_why_a_call_cannot_start_or_what_to_do_next(batch):
     lazy = batch.call(bool, surefoot.NewFile("unwritten"))
     misplaced = batch.options(python="/no/python").call(int)

@@ -1,5 +1,7 @@
 import signal
 
+import pytest
+
 from tests.support.harness import gate, is_alive, kill, until
 
 # It counts to 4, waits after 2, and notes every count outside.
@@ -15,6 +17,7 @@ def counting(save="$SUREFOOT_CHECKPOINT"):
     return "--checkpoint", "state/", "--output", "o", "--shell", COUNT.replace("SAVE", save)
 
 
+@pytest.mark.slow
 def test_a_job_resumes_on_another_node_from_its_last_checkpoint(sf, cluster):
     cluster.serve(node_lost_after="3s")
     agent = cluster.agent("ash")
@@ -58,6 +61,7 @@ def test_a_checkpoint_goes_only_to_the_same_key_and_not_past_no_cache_or_success
     assert sf.words("counted") == ["3", "4", "1", "2", "3", "4"]
 
 
+@pytest.mark.slow
 def test_only_the_current_attempt_can_save(sf, cluster):
     cluster.serve(node_lost_after="3s")
     cable = cluster.cable()

@@ -126,6 +126,7 @@ def cut_off(sf, cluster):
     return cut_off
 
 
+@pytest.mark.slow
 def test_a_lost_node_that_returns_keeps_a_job_that_nobody_else_took(sf, cut_off):
     cable = cut_off()
     sf.touch()
@@ -135,6 +136,7 @@ def test_a_lost_node_that_returns_keeps_a_job_that_nobody_else_took(sf, cut_off)
     assert events(sf, "ash")[:4] == ["joined", "unreachable", "lost", "returned"]
 
 
+@pytest.mark.slow
 def test_a_lost_node_that_returns_has_its_stale_attempt_killed(sf, cluster, cut_off):
     cable = cut_off()
     cluster.agent("birch")
@@ -150,6 +152,7 @@ def test_a_lost_node_that_returns_has_its_stale_attempt_killed(sf, cluster, cut_
     )
 
 
+@pytest.mark.slow
 def test_a_stale_success_is_never_published(sf, cluster, cut_off):
     cable = cut_off("--on-lost", "fail")
     sf.touch()

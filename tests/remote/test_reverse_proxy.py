@@ -128,6 +128,7 @@ def test_a_request_over_the_proxys_size_limit_names_the_setting(sf, cluster, ngi
     assert [each.stat().st_size for each in sf.root.glob("ash/work/*/o")] == [2 << 20]
 
 
+@pytest.mark.slow
 def test_a_proxy_that_is_set_up_wrongly_is_named_and_not_waited_for(sf, cluster, nginx):
     def agents_last_words():
         assert cluster.agent("ash", url=nginx.url, wait=False).wait(60) == 3

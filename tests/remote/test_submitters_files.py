@@ -74,6 +74,7 @@ def test_artists_own_their_frames_and_publish_only_where_they_may_write(sf, clus
 
 
 @pytest.mark.slow
+@pytest.mark.one_ledger
 def test_inputs_of_every_size_and_stage_arrive_and_no_job_can_damage_the_original(
     sf, cluster, accounts
 ):
@@ -124,6 +125,7 @@ def test_inputs_of_every_size_and_stage_arrive_and_no_job_can_damage_the_origina
 
 
 @pytest.mark.slow
+@pytest.mark.one_ledger
 def test_an_input_that_the_submitter_may_not_read_is_refused_whatever_its_checksum(
     sf, cluster, accounts
 ):
@@ -177,6 +179,7 @@ def test_checkpoints_snapshots_and_outputs_keep_the_account_across_a_restart(sf,
 
 
 @pytest.mark.slow
+@pytest.mark.one_ledger
 def test_a_calls_large_arguments_and_value_pass_through_its_accounts_directory(cluster, accounts):
     cluster.serve()
     accounts.agent("ash")
@@ -192,6 +195,7 @@ def test_a_calls_large_arguments_and_value_pass_through_its_accounts_directory(c
 
 
 @pytest.mark.slow
+@pytest.mark.one_ledger
 def test_urls_directories_and_a_failed_jobs_files_need_no_import_under_an_account(
     sf, cluster, accounts
 ):

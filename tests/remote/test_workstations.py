@@ -61,6 +61,7 @@ def test_a_workstation_is_given_back_without_a_server_and_its_jobs_lose_nothing(
 
 
 @pytest.mark.slow
+@pytest.mark.one_ledger
 def test_no_job_starts_outside_the_hours_or_while_the_idle_command_is_broken(sf, cluster):
     cluster.serve()
     later = (time.localtime().tm_hour + 3) % 24

@@ -35,6 +35,7 @@ def test_metrics_and_json_logs_tell_what_has_happened(sf, cluster):
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_health_needs_no_token_and_fails_while_nothing_can_be_saved(sf, cluster):
     cluster.serve()
     assert cluster.ask("GET", "/health") == (200, b'{"ok":true}')
