@@ -76,7 +76,8 @@ class RecordFile:
             size, header = file.seek(0, os.SEEK_END), _HEADER % 0
             if size:
                 is_torn = os.pread(file.fileno(), 1, size - 1) != b"\n"
-                start, header = b"\n" * is_torn, os.pread(file.fileno(), len(header), 0)
+                start = b"\n" if is_torn else b""
+                header = os.pread(file.fileno(), len(header), 0)
             else:
                 start = header
             file.write(start + b"".join(_lines(records)))
