@@ -159,13 +159,22 @@ def pools(sf):
     applied.close()
 
 
-@pytest.fixture
-def browser():
+@pytest.fixture(scope="module")
+def chromium():
+    """Playwright keeps an event loop running, which would break other modules' `asyncio.run`."""
     from tests.support.browser import Chromium
 
-    chromium = Chromium()
+    started = Chromium()
+    yield started
+    started.close()
+
+
+@pytest.fixture
+def browser(chromium):
+    chromium.errors.clear()
+    chromium.requests.clear()
     yield chromium
-    chromium.close()
+    chromium.close_pages()
     assert chromium.errors == []
     own = r"https?://(127\.0\.0\.1|localhost):|file:|data:"
     assert all(re.match(own, url) for url in chromium.requests)

@@ -1,11 +1,13 @@
 """Debian's Chromium, driven by Playwright. Anything that it logs as an error fails the test."""
 
 import shutil
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
-from tests.support.needs import need_program
+from tests.support.needs import need, need_program
 
+AXE = Path(__file__).parents[2] / "build/axe-core/node_modules/axe-core/axe.min.js"
 # It must reach for nothing but the pages under test.
 FLAGS = [
     "--disable-gpu",
@@ -42,6 +44,24 @@ class Chromium:
         page.goto(sf.json("ui", *address)["url"])
         return page
 
+    def close_pages(self):
+        for context in self._browser.contexts:
+            context.close()
+
     def close(self):
         self._browser.close()
         self._playwright.stop()
+
+
+def serious_problems(page):
+    """Return the serious and critical problems of accessibility that axe-core finds on the page."""
+    need(AXE.exists(), "needs axe-core: .ci/install-services")
+    # The page's content security policy would refuse a script element.
+    page.evaluate(AXE.read_text())
+    found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")
+    return [
+        f"{page.url}: {violation['id']}: {node['html']}: {node['failureSummary']}"
+        for violation in found["violations"]
+        for node in violation["nodes"]
+        if node["impact"] in ("serious", "critical")
+    ]
