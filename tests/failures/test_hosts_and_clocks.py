@@ -1,4 +1,3 @@
-import glob
 import os
 import signal
 import time
@@ -6,29 +5,20 @@ import time
 import pytest
 
 from tests.support.harness import gate
-from tests.support.needs import need
+from tests.support.moved_clock import MovedClock
 
 pytestmark = pytest.mark.one_ledger
 
 
 def test_a_wall_clock_that_jumps_kills_nothing_and_gives_no_negative_duration(sf):
-    libraries = glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")
-    need(libraries, "needs libfaketime: apt-get install libfaketime")
-    offset = sf.root / "offset"
-
-    def set_clock(text):
-        (sf.root / "next").write_text(text)
-        (sf.root / "next").replace(offset)
-
-    set_clock("+1h")
-    faked = {"FAKETIME_TIMESTAMP_FILE": str(offset), "FAKETIME_NO_CACHE": "1"}
-    faked |= {"LD_PRELOAD": libraries[0], "FAKETIME_DONT_FAKE_MONOTONIC": "1"}
-    sf("server", "start", env=sf.env | faked)
+    clock = MovedClock(sf.root)
+    clock.set_offset(3600)
+    sf("server", "start", env=sf.env | clock.env)
     limits = ("--timeout", "10m", "--idle-timeout", "10m", "--queue-timeout", "10m")
     sf.detach("--range", "1-4", *limits, "--shell", gate("go{i}"))
     sf.until_counts("1", running=2)
-    for done, jump in enumerate(("+9h", "-5h", "+0", "-1h"), 1):
-        set_clock(jump)
+    for done, hours in enumerate((9, -5, 0, -1), 1):
+        clock.set_offset(hours * 3600)
         sf.touch(f"go{done}")
         sf.until_counts("1", succeeded=done, running=min(2, 4 - done))
 
