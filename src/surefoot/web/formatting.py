@@ -10,7 +10,7 @@ from msgspec.structs import asdict
 
 from surefoot.protocol.views import Counts
 from surefoot.spec.money import format_money
-from surefoot.spec.text import from_bytes, printable, shell_word, shortened
+from surefoot.spec.text import from_bytes, printable, shell_word
 
 ORDER = ("succeeded", "failed", "cancelled", "skipped", "omitted", "running", "ready", "waiting")
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
@@ -49,7 +49,14 @@ def main_state(counts: Counts) -> str:
 
 
 def values(named: Mapping[str, str]) -> str:
-    return shortened(" ".join(f"{name}={shell_word(each)}" for name, each in named.items()), 160)
+    """Write a job's values in full, in a form that `value_filter` and a shell can read."""
+    return " ".join(f"{name}={_filter_word(each)}" for name, each in named.items())
+
+
+def _filter_word(value: str) -> str:
+    word = shell_word(value)
+    # In a filter, a bare comma before the next name only separates the two conditions.
+    return f"'{word}'" if word.endswith(",") else word
 
 
 def money(millionths: int) -> str:
