@@ -24,7 +24,7 @@ _node = click.argument("name", metavar="NODE")
 def node() -> None:
     """Drain, resume or inspect a node.
 
-    NODE is the id or the name of a node.
+    NODE is the id or the name of a node. If several agents have that name, give the id.
     """
 
 
@@ -34,6 +34,8 @@ def _control_node(name: str, action: str, as_json: bool) -> None:
         display.print_json(view)
     else:
         print(f"node {view.id} is {view.state}, with {counted(view.running, 'job')} running.")
+        if view.is_drained and view.when_drained:
+            print(f"{view.when_drained}.")
 
 
 @node.command("drain")
@@ -42,7 +44,8 @@ def _control_node(name: str, action: str, as_json: bool) -> None:
 def _drain(name: str, as_json: bool) -> None:
     """Stop giving new jobs to a node.
 
-    Jobs that are already running on the node finish.
+    Jobs that are already running on the node finish. A pool then shuts its node down, and
+    replaces the node if it needs to.
     """
     _control_node(name, "drain", as_json)
 

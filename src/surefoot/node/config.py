@@ -16,7 +16,7 @@ from surefoot.protocol.link import Traits
 from surefoot.spec.allocations import is_in_allocation
 from surefoot.spec.images import ONLY_APPTAINER, PROGRAMS, parse_programs
 from surefoot.spec.sandbox import NO_CONTAINERS
-from surefoot.spec.text import from_bytes
+from surefoot.spec.text import from_bytes, from_system
 from surefoot.version import VERSION
 
 _STARTED_AT = time.monotonic()
@@ -82,6 +82,7 @@ class AgentConfig(msgspec.Struct):
             problem,
             runs_as_submitter=self.runs_as_submitter,
             is_sandboxed=self.sandbox.policy is not None,
+            agent_directory=from_system(os.path.realpath(self.directory)),
         )
 
 

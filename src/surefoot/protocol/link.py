@@ -69,6 +69,8 @@ class Traits(msgspec.Struct, frozen=True):
     """True if the node works only under the `unix_account` that each order names."""
     is_sandboxed: bool = False
     """True if the node runs every job in a sandbox."""
+    agent_directory: str = ""
+    """The agent's `--dir`, which tells it from other agents that have the same name."""
 
 
 class Hello(_LinkMessage, tag="Hello"):

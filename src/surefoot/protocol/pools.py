@@ -58,6 +58,8 @@ class PoolView(msgspec.Struct, kw_only=True):
     events: list[NodeEvent] = []
     servers: list[str] = []
     """The addresses that the pool's agents connect to. Only the reply to `pool apply` has them."""
+    is_measured: bool = False
+    """Whether the pool relies on what it measured on earlier nodes, which `resume` forgets."""
 
 
 class PlanView(msgspec.Struct, kw_only=True):

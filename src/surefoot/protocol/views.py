@@ -276,6 +276,13 @@ class NodeView(msgspec.Struct, kw_only=True):
     off_duty_until: float | None = None
     """When a workstation's hours next begin, if it is outside them."""
     runs_as_submitter: bool = False
+    is_drained: bool = False
+    """Whether a user has drained the node, whatever its state is."""
+    is_quarantined: bool = False
+    is_shutting_down: bool = False
+    """Whether the node will stop when its jobs have ended. Resuming it does not change that."""
+    when_drained: str | None = None
+    """What the node's pool does about a drain of the node. A list of nodes leaves this out."""
 
 
 class NodeEvent(msgspec.Struct):

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from surefoot.core.explain import pools
+from surefoot.core.explain.replacement import when_drained
 from surefoot.core.model.entities import Node
 from surefoot.core.model.state import State
 from surefoot.protocol.states import NodeState, Reason
@@ -40,11 +41,14 @@ def why_node(state: State, node: Node) -> Why:
         evidence.append("it runs each job under its submitter's Unix account")
     if (launch := state.launch_of(node)) and launch.retire_cause:
         evidence.append(f"it is being shut down, because {launch.retire_cause}")
+    if node.saved.draining and (replacement := when_drained(state, node)):
+        evidence.append(replacement)
     return Why(reason, message, evidence, next_command_for(node))
 
 
 def next_command_for(node: Node) -> str:
-    command = "resume" if node.saved.draining or node.saved.reason else "logs"
+    can_resume = node.is_out_of_service and not node.derived.closing
+    command = "resume" if can_resume else "logs"
     return f"surefoot node {command} {node.id}"
 
 

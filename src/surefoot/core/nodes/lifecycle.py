@@ -11,6 +11,7 @@ from surefoot.core.model.entities import Attempt, Node
 from surefoot.core.model.nodes import Constraints, Drain
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import READY, RUNNING
+from surefoot.core.nodes.namesakes import last_run_of
 from surefoot.core.tenancy import batch_fairness, quotas
 from surefoot.protocol.link import (
     BEATS_UNTIL_UNREACHABLE,
@@ -89,9 +90,10 @@ def may_return(ended: Node, was_launched: bool) -> bool:
     return ended.saved.reason is Reason.NO_CONTACT and not was_launched
 
 
-def inherit_drain(state: State, node: Node, predecessor: Node) -> None:
+def inherit_drain(state: State, node: Node, namesakes: list[Node]) -> None:
     """Keep a drained machine drained when its agent is started again as a new node."""
-    if predecessor.saved.draining and predecessor.work_directory == node.work_directory:
+    predecessor = last_run_of(node, (state.nodes.get(each.id, each) for each in namesakes))
+    if predecessor and predecessor.saved.draining:
         set_draining(state, node, True)
         node.saved.drained_by = predecessor.saved.drained_by
 

@@ -57,6 +57,10 @@ class NodeRow(Row):
         return node
 
 
+class _NameRow(Row):
+    name: str
+
+
 class _NodeEventRow(Row):
     at: float
     event: str
@@ -70,10 +74,16 @@ class _NodeEventRow(Row):
 class NodeReads(Tables):
     """Looks up nodes. A `Node` from here is a copy: a live node's own object is in `State`."""
 
-    def find(self, id_or_name: str) -> Node | None:
-        """Return the newest node that has this id or this name."""
-        row = self._database.first(NodeRow, "node", id=id_or_name)
+    def find(self, id_: str) -> Node | None:
+        row = self._database.first(NodeRow, "node", id=id_)
         return row.node() if row else None
+
+    def named(self, name: str) -> list[Node]:
+        """List the nodes that have this name, newest first. See `core.nodes.namesakes`."""
+        return [row.node() for row in self._database.all(NodeRow, "nodes_with_name", name=name)]
+
+    def names_of_drained(self) -> list[str]:
+        return [row.name for row in self._database.all(_NameRow, "names_of_drained_nodes")]
 
     def work_directory(self, node: str) -> str:
         return from_bytes(self._database.one(NodeRow, "node", id=node).work_directory)

@@ -70,7 +70,7 @@ class PoolReads(Tables):
     def launches(self) -> list[LaunchRow]:
         return self._database.all(LaunchRow, "launches")
 
-    def last_events(self, pool: str, limit: int) -> list[NodeEvent]:
+    def last_events(self, pool: str, limit: int = _EVENTS_KEPT) -> list[NodeEvent]:
         """List a pool's latest events, oldest first."""
         rows = self._database.all(_PoolEventRow, "pool_events", pool=pool, limit=limit)
         return [NodeEvent(row.at, row.event, row.message, who=row.who) for row in reversed(rows)]

@@ -195,7 +195,7 @@ def enrol(ledger: LedgerWriter, caller: Caller, enrolment: Enrolment) -> Enrolle
                 f"the pool {caller.pool}. Next: surefoot token create --role node --pool "
                 f"{before.pool}"
             )
-    elif not caller.launch and ledger.nodes.find(node):
+    elif not caller.launch and (ledger.nodes.find(node) or ledger.nodes.named(node)):
         raise BadInput(f"node {node} cannot enrol, because another node has that id or name.")
     secret = secrets.token_hex(24)
     ledger.tokens.save_credential(

@@ -14,6 +14,7 @@ from surefoot.core.files.gc_retention import (
     StoredItem,
     split_by_use,
 )
+from surefoot.core.nodes import namesakes
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.retention import BatchAgeRow, OldNodeRow
 from surefoot.protocol.states import Reason
@@ -135,6 +136,8 @@ def _nodes(
     ]
     users = ledger.retention.node_uses() if old else ()
     named = {use.node for use in users if use.batch in lives.kept}
+    for name in ledger.nodes.names_of_drained():
+        named |= namesakes.deciding_drains(ledger.nodes.named(name))
     return [row for row in old if row.id not in named]
 
 

@@ -40,22 +40,21 @@ class InboundMessages:
                 return
             traits = replace(hello.traits, is_local=False)
             hello = replace(hello, node=caller.node, pool=caller.pool, traits=traits)
-        namesake = None
+        namesakes = []
         if hello.node not in state.nodes:
             tx.save()
             ended = ledger.nodes.find(hello.node)
-            if ended and ended.id == hello.node:
+            if ended:
                 if not lifecycle.may_return(ended, was_launched=bool(caller.launch)):
                     connection.reply = link.NodeRemoved(ledger.epoch)
                     return
                 lifecycle.on_return(state, ended, load_lost_attempts(ledger, state, ended))
             else:
-                namesake = ledger.nodes.find(hello.name)
+                namesakes = ledger.nodes.named(hello.name)
         connection.reply = welcome = lifecycle.on_hello(state, hello)
         connection.node, connection.connection_id = state.nodes[hello.node], welcome.connection_id
         connection.acknowledged, welcome.epoch = welcome.position, ledger.epoch
-        if namesake:
-            lifecycle.inherit_drain(state, connection.node, namesake)
+        lifecycle.inherit_drain(state, connection.node, namesakes)
 
     def dispatch(
         self, tx: Transaction, connection: NodeConnection, node: Node, message: link.FromAgent

@@ -11,11 +11,12 @@ from starlette.responses import Response
 from starlette.websockets import WebSocket
 
 from surefoot.core.explain.nodes import why_node
+from surefoot.core.explain.replacement import when_drained
 from surefoot.core.health import quarantine
 from surefoot.core.model.entities import Node
 from surefoot.core.model.pools import LaunchRecord
 from surefoot.core.model.state import State
-from surefoot.core.nodes import lifecycle
+from surefoot.core.nodes import lifecycle, namesakes
 from surefoot.core.pools import launches
 from surefoot.errors import BadInput, NotFound
 from surefoot.protocol import link
@@ -107,12 +108,13 @@ class NodeApi:
             ),
         ]
 
-    def _find(self, request: Request) -> Node:
-        name = request.path_params["node"]
-        saved = self._view.ledger.nodes.find(name)
-        if saved is None:
+    def _find(self, request: Request, must_be_sure: bool = False) -> Node:
+        name, saved = request.path_params["node"], self._view.ledger.nodes
+        found = [with_id] if (with_id := saved.find(name)) else saved.named(name)
+        if not found:
             raise NotFound(f"there is no node {quoted(name)}. Next: surefoot nodes --all")
-        return self._view.state.nodes.get(saved.id) or saved
+        current = [self._view.state.nodes.get(each.id, each) for each in found]
+        return namesakes.meant_by(name, current, must_be_sure)
 
     async def _nodes(self, request: Request) -> Response:
         with_ended = query_of(request, ListQuery).all
@@ -121,7 +123,7 @@ class NodeApi:
         return as_json(list(map(_node_view, listed)))
 
     async def _node(self, request: Request) -> Response:
-        return as_json(_node_view(self._find(request)))
+        return as_json(_full_view(self._view.state, self._find(request)))
 
     async def _why(self, request: Request) -> Response:
         return as_json(why_node(self._view.state, self._find(request)))
@@ -131,13 +133,14 @@ class NodeApi:
 
     async def _drain(self, draining: bool, request: Request) -> Response:
         def decide(tx: Transaction) -> NodeView:
-            state, node, who = tx.state, self._find(request), caller_of(request).user
+            state, who = tx.state, caller_of(request).user
+            node = self._find(request, must_be_sure=True)
             if node.id not in state.nodes:
                 raise BadInput(f"node {node.id} has ended, in the state {node.saved.state}.")
             lifecycle.set_draining(state, node, draining, who)
             if not draining:
                 quarantine.lift(state, node, "its quarantine was lifted", who)
-            return _node_view(node)
+            return _full_view(state, node)
 
         event = "node drain" if draining else "node resume"
         return as_json(
@@ -218,6 +221,10 @@ def _launch_of(request: Request, state: State) -> LaunchRecord:
     return launch
 
 
+def _full_view(state: State, node: Node) -> NodeView:
+    return replace(_node_view(node), when_drained=when_drained(state, node))
+
+
 def _node_view(node: Node) -> NodeView:
     reason, evidence = node.saved.reason, node.saved.evidence
     off_duty = node.contact.off_duty if node.saved.state is NodeState.READY else None
@@ -243,4 +250,7 @@ def _node_view(node: Node) -> NodeView:
         runs_as_submitter=node.traits.runs_as_submitter,
         is_sandboxed=node.traits.is_sandboxed,
         off_duty_until=off_duty.until if off_duty else None,
+        is_drained=node.saved.draining,
+        is_quarantined=node.saved.ended_at is None and node.saved.reason is not None,
+        is_shutting_down=node.derived.closing,
     )

@@ -16,7 +16,7 @@ from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.protocol.pools import Deletion, PlanView, PoolView
 from surefoot.protocol.states import PoolState
-from surefoot.protocol.views import Why
+from surefoot.protocol.views import NodeEvent, Why
 from surefoot.server.auth.admin_log import administer
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of
@@ -50,6 +50,12 @@ class PoolApi:
                 PoolView,
             ),
             Endpoint("GET /v1/pools/{pool}/why", self._why, "Explain a pool's state.", Why),
+            Endpoint(
+                "GET /v1/pools/{pool}/history",
+                self._history,
+                "List all the events of a pool that are still kept.",
+                list[NodeEvent],
+            ),
             Endpoint(
                 "GET /v1/plans", self._plans, "Say what each pool will do next.", list[PlanView]
             ),
@@ -88,6 +94,9 @@ class PoolApi:
         view = _pool_view(self._find(request))
         view.events = self._view.ledger.pools.last_events(view.name, _EVENTS_SHOWN)
         return as_json(view)
+
+    async def _history(self, request: Request) -> Response:
+        return as_json(self._view.ledger.pools.last_events(self._find(request).name))
 
     async def _why(self, request: Request) -> Response:
         return as_json(pools.why_pool(self._find(request)))
@@ -182,4 +191,5 @@ def _pool_view(pool: PoolRecord) -> PoolView:
         nodes=pools.states_in(pool),
         allocations=len(pool.launches),
         failed_starts=pool.failures,
+        is_measured=pool.measured is not None,
     )
