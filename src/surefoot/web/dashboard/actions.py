@@ -24,13 +24,14 @@ async def jobs(context: RequestContext) -> Response:
     done = await context.api.post(f"{action}/{context.path_param('address')}", Steered, steer)
     notice_text = f"{DONE_IN_WORDS[Action(action)].capitalize()} {counted(done.changed, 'job')}."
     if done.changed and action in (Action.RETRY, Action.REDO):
-        notice_text = " ".join(
+        notice_text = "\n".join(
             [notice_text, *map(_sentence, done.warnings), *await _about_inputs(context, done)]
         )
     path = f"/ui/b/{done.status.address}"
-    return context.redirect(
-        path, notice_text if done.changed else f"There was nothing to {action}."
-    )
+    if not done.changed:
+        return context.redirect(path, f"There was nothing to {action}.")
+    state = done.status.shown_state if action == Action.PAUSE else ""
+    return context.redirect(path, notice_text, state)
 
 
 def _sentence(text: str) -> str:
@@ -59,10 +60,12 @@ async def _about_inputs(context: RequestContext, done: Steered) -> list[str]:
 async def node(context: RequestContext) -> Response:
     action, _ = await _action(context, "drain", "resume")
     view = await context.api.post(f"nodes/{context.path_param('node')}/{action}", NodeView)
-    return context.redirect(f"/ui/nodes/{view.id}", f"Node {view.id} is {view.state}.")
+    return context.redirect(f"/ui/nodes/{view.id}", f"Node {view.id} is {view.state}.", view.state)
 
 
 async def pool(context: RequestContext) -> Response:
     await _action(context, "resume")
     view = await context.api.post(f"pools/{context.path_param('pool')}/resume", PoolView)
-    return context.redirect(f"/ui/pools/{view.name}", f"Pool {view.name} is {view.state}.")
+    return context.redirect(
+        f"/ui/pools/{view.name}", f"Pool {view.name} is {view.state}.", view.state
+    )

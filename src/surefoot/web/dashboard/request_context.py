@@ -3,7 +3,7 @@
 import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
-from urllib.parse import quote, unquote, urlencode
+from urllib.parse import quote, urlencode
 
 from starlette.datastructures import FormData
 from starlette.requests import Request
@@ -14,8 +14,8 @@ from surefoot.server.caller import Caller
 from surefoot.server.http.bodies import query_of
 from surefoot.server.http.endpoint import OPERATORS
 from surefoot.server.http.internal_client import InternalClient
-from surefoot.spec.text import shortened
 from surefoot.spec.units import format_bytes
+from surefoot.web.dashboard import notices
 from surefoot.web.rendering import render
 
 T = TypeVar("T")
@@ -24,9 +24,6 @@ LIVE_REFRESH_SECONDS, SLOW_REFRESH_SECONDS = 2, 10
 # server's time.
 _PAUSE_PER_SECOND_OF_WORK = 80
 _LONGEST_PAUSE_SECONDS = 30
-_NOTICE = "surefoot_notice"
-# By default, nginx answers 502 if all the headers of a reply together are over 4,096 bytes.
-_LONGEST_NOTICE_BYTES = 2800
 
 
 async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
@@ -68,27 +65,25 @@ class RequestContext:
 
         `refresh` is the number of seconds until the page's script should reload it, or 0 for never.
         """
-        is_refresh = "surefoot-refresh" in self.request.headers
-        notice = "" if is_refresh else unquote(self.request.cookies.get(_NOTICE, ""))
+        notice = notices.waiting_for(self.request, self.user)
         html = render(name, context=self, refresh=refresh, notice=notice, **values)
         pause = min(
             _LONGEST_PAUSE_SECONDS, _PAUSE_PER_SECOND_OF_WORK * (time.monotonic() - self._began)
         )
         response = HTMLResponse(html, status, {"Surefoot-Refresh": f"{max(refresh, pause):.1f}"})
         if notice:
-            response.delete_cookie(_NOTICE, "/ui")
+            notices.mark_shown(self.request, self.user, response)
         return response
 
-    def redirect(self, path: str, notice: str) -> Response:
-        """Redirect to `path` and show a notice there, so that a reload does not resend the form."""
+    def redirect(self, path: str, notice: str, state: str = "") -> Response:
+        """Redirect to `path` and show a notice there, so that a reload does not resend the form.
+
+        The notice's first line is the outcome, which goes when the page's state changes. Further
+        lines are warnings, which stay. If the outcome is about a state, such as "paused", give that
+        `state`, because the state may change even before the page has loaded.
+        """
         response = RedirectResponse(path, 303)
-        width = _LONGEST_NOTICE_BYTES
-        while (
-            len(notice_text := quote(shortened(notice, width), errors="replace"))
-            > _LONGEST_NOTICE_BYTES
-        ):
-            width = width * 9 // 10
-        response.set_cookie(_NOTICE, notice_text, 60, path="/ui", httponly=True, samesite="strict")
+        notices.send(self.request, self.user, response, notice, state)
         return response
 
 
