@@ -35,6 +35,7 @@ def busy(sim):
         ("UPDATE step SET cached = 1", "counts 1 cached and 0 to publish, but a recount finds 0"),
         ("INSERT INTO job_files (step, position, owed) VALUES (1, 1, 5)", "its outputs disagree"),
         ("DELETE FROM job_ending", "has 1 failed, but the times of only 0"),
+        ("UPDATE job SET error = 7", "has 1 failed with an error message that is not in"),
         ("DELETE FROM node", "names the unknown node ash"),
         ("UPDATE attempt SET ended_at = 0 WHERE position = 0", "ended before it started"),
         ("INSERT INTO log_chunk VALUES (1, 1, 1, 9, 4, NULL, 0)", "has a gap"),

@@ -19,7 +19,7 @@ from tests.simulation.world import World, main
 
 OF_BATCHES = (
     "batch submission step step_spec edge input output result cache_entry job_files published "
-    "first_jobs span job job_action attempt history note reference tombstone"
+    "first_jobs step_error span job job_action attempt history note reference tombstone"
 )
 _MADE_FOR_LIVE_BATCHES = """
     SELECT files FROM batch JOIN step ON step.batch = batch.id

@@ -52,6 +52,15 @@ SELECT step.batch || '/' || step.name || ' has ' || sum(jobs) || ' ' || state
  WHERE state IN ('failed', 'cancelled', 'skipped', 'omitted')
  GROUP BY step.batch, step.name, state HAVING sum(jobs) > sum(endings);
 
+-- name: audit_errors
+SELECT step.batch || '/' || step.name || ' has ' || count(*)
+       || ' failed with an error message that is not in the ledger' AS text, NULL AS batch
+  FROM job JOIN kept_step AS step ON step.id = job.step
+ WHERE job.state = 'failed' AND job.error <> 0
+   AND NOT EXISTS (SELECT 1 FROM step_error
+                    WHERE step_error.step = job.step AND step_error.id = job.error)
+ GROUP BY step.batch, step.name;
+
 -- name: audit_each_job_is_in_one_place
 WITH pieces (step, start, stop) AS (
     SELECT step, position, position + 1 FROM job UNION ALL SELECT step, start, stop FROM span

@@ -170,6 +170,11 @@ DELETE FROM job_ending WHERE (step, state, at, start) IN (
     SELECT step, state, at, start FROM step JOIN job_ending ON job_ending.step = step.id
      WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_step_error
+DELETE FROM step_error WHERE (step, id) IN (
+    SELECT step, step_error.id FROM step JOIN step_error ON step_error.step = step.id
+     WHERE batch = :batch LIMIT :limit);
+
 -- name: purge_control_progress
 DELETE FROM control_progress WHERE batch = :batch;
 
