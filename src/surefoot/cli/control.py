@@ -6,6 +6,7 @@ import click
 
 from surefoot.cli import display, selectors
 from surefoot.cli.options import address_argument, client_for, json_flag
+from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.spec.text import counted
 
@@ -103,11 +104,30 @@ retry = _selecting_command(
 retry.params.insert(
     -1, click.Option(["--running"], is_flag=True, help="Kill running jobs, and queue them again.")
 )
-redo = _command(
-    Action.REDO,
-    "Run succeeded jobs again, and jobs that you omitted. Later jobs also run again if their "
-    "inputs change as a result.",
-)
+
+
+@click.command()
+@address_argument()
+@click.option("--dry-run", is_flag=True, help="Show which jobs would run again, and change none.")
+@json_flag
+def redo(address: str, where: tuple[str, ...], dry_run: bool, as_json: bool) -> None:
+    """Run succeeded jobs again, and jobs that you omitted.
+
+    Later jobs also run again if their inputs change as a result.
+    """
+    from surefoot.cli import redo_preview
+
+    if dry_run:
+        redo_preview.print_preview(client_for(where), address, as_json)
+        return
+    notes = []
+    if where or parse_address(address).job is not None:
+        notes = redo_preview.notes_about_chunks(client_for(where), address)
+    control_jobs(Action.REDO, address, where, as_json)
+    for note in notes:
+        display.note(note)
+
+
 skip = _command(Action.SKIP, "Stop unfinished jobs, and mark them and failed jobs as skipped.")
 omit = _command(
     Action.OMIT, "Stop jobs that are not needed, and mark them as omitted, which is not a failure."

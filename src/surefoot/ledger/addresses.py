@@ -96,6 +96,18 @@ def narrowed(ledger: LedgerReader, scope: Scope, where: Sequence[str]) -> Scope:
     return scope
 
 
+def with_numbers(ledger: LedgerReader, scope: Scope, text: str) -> Scope:
+    """Keep the jobs of one step that are named, as in an address, by the numbers of a range."""
+    if len(scope.positions_by_step()) > 1:
+        raise BadInput(f"numbers name the jobs of one step, but {scope.address} has several steps.")
+    items = ledger.specs.step(scope.parts[0].step.id).items
+    named = Intervals(_chunks_holding(items.numbering or Frames(f"1-{items.total}"), Frames(text)))
+    parts = [JobRange(step, run) for step, among in scope.parts for run in named.within(among)]
+    if not parts:
+        raise NotFound(f"{scope.address} has nothing with the number {quoted(text)}.")
+    return scope._replace(parts=parts, is_filtered=True)
+
+
 def find_batch(ledger: LedgerReader, number: int | None) -> BatchRow:
     if batch := ledger.batches.last() if number is None else ledger.batches.get(number):
         return batch

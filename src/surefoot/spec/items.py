@@ -56,7 +56,8 @@ class Items:
             source.rows if isinstance(source, Table) else self._frames[at].count
             for at, source in enumerate(sources)
         ]
-        self._numbering = self._frames.get(0) if len(sources) == 1 else None
+        self.numbering = self._frames.get(0) if len(sources) == 1 else None
+        """The range whose numbers name the jobs, if that range is the only source."""
         self.names = names_of(sources)
         self._total = self._sizes[0] if zipped and sources else prod(self._sizes)
         self._strides = [1 if zipped else prod(self._sizes[at + 1 :]) for at in range(len(sources))]
@@ -134,11 +135,11 @@ class Items:
 
     def number(self, position: int) -> int:
         """Return the number that identifies a job in its address, such as 7 in `12/align/7`."""
-        return self._numbering[position][0] if self._numbering else position + 1
+        return self.numbering[position][0] if self.numbering else position + 1
 
     def position(self, number: int) -> int | None:
-        if self._numbering:
-            return self._numbering.index(number)
+        if self.numbering:
+            return self.numbering.index(number)
         return number - 1 if 1 <= number <= self.total else None
 
     def has_strided_chunks(self) -> bool:

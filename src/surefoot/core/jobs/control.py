@@ -23,6 +23,7 @@ from surefoot.spec.settings import GROUP_KEYS, GroupLimits
 from surefoot.spec.text import counted
 from surefoot.spec.workflow.keys import parsed, with_changes
 
+REDONE_STATES = (JobState.SUCCEEDED, JobState.OMITTED)
 _CANCELLED = JobStatus(JobState.CANCELLED, Reason.CANCELLED)
 _SKIPPED = JobStatus(JobState.SKIPPED, Reason.SKIPPED)
 _ActedOn = defaultdict[Step, Intervals]
@@ -196,7 +197,7 @@ def _reopen(
     is_retry = request.action is Action.RETRY
     for each in request.targets[0].step.batch.steps:
         each.hints.failed_lookups.clear()
-    states = UNSUCCESSFUL if is_retry else (JobState.SUCCEEDED, JobState.OMITTED)
+    states = UNSUCCESSFUL if is_retry else REDONE_STATES
     if is_retry:
         for target in request.targets:
             _retry_unfinished(state, target, acted)

@@ -21,7 +21,8 @@ EndedJobs = Callable[[Step, range, Sequence[JobState]], list[Job]]
 The core keeps only unfinished jobs in memory.
 """
 Reopened = list[tuple[Step, range]]
-_DECIDED = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED, JobState.OMITTED)
+DECIDED_STATES = (JobState.SUCCEEDED, JobState.FAILED, JobState.SKIPPED, JobState.OMITTED)
+REASONS_OF_USERS = (Reason.SKIPPED, Reason.OMITTED)
 
 
 def move_ended(
@@ -93,7 +94,7 @@ def _return_to_waiting(
     ]:
         state.move_span(step, positions, source, UPSTREAM)
     moved = move_ended(
-        state, step, positions, _DECIDED, UPSTREAM, ended_jobs, _was_not_set_aside_by_user
+        state, step, positions, DECIDED_STATES, UPSTREAM, ended_jobs, _was_not_set_aside_by_user
     )
     # These jobs are unfinished, but their dependants have used their earlier results.
     for interval in step.derived.made_again_at.remove(positions):
@@ -103,4 +104,4 @@ def _return_to_waiting(
 
 def _was_not_set_aside_by_user(status: JobStatus) -> bool:
     """Return False for a job that a user skipped or omitted, because it must stay so."""
-    return status.reason not in (Reason.SKIPPED, Reason.OMITTED)
+    return status.reason not in REASONS_OF_USERS

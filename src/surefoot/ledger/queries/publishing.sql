@@ -39,6 +39,13 @@ SELECT published.path, published.root, published.batch, count(*) OVER () AS coun
    AND (job_files.step IS NULL OR NOT job_files.stands OR job_files.owed IS NOT NULL)
  ORDER BY published.path LIMIT 1;
 
+-- name: outputs_published_by_newer
+-- All of a batch's outputs at which a later batch has published, whatever the state of their jobs.
+SELECT output.step, output.position, published.path, published.root, published.batch
+  FROM output JOIN published ON published.path = output.path
+ WHERE output.batch = :batch AND published.batch > :batch AND NOT is_withheld
+ ORDER BY published.path;
+
 -- name: save_published
 INSERT INTO published (path, result, root, batch, not_before_ns, etags, is_withheld)
 VALUES (:path, :result, :root, :batch, :not_before_ns, :etags, :is_withheld)

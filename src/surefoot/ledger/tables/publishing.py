@@ -1,6 +1,6 @@
 """The queue of results that wait to be published, and what was last published at each path."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from surefoot.core.files.publishing import PublishedOutput
 from surefoot.ledger.drivers.base import Row
@@ -44,6 +44,16 @@ class PublishedRow(Row):
     not_before_ns: int
     etags: bytes | None
     is_withheld: bool
+
+
+class NewerOutputRow(Row):
+    """A job's output, at whose path the later batch `batch` has published."""
+
+    step: int
+    position: int
+    path: bytes
+    root: int
+    batch: int
 
 
 class ReplacedRow(Row):
@@ -100,6 +110,9 @@ class PublishingReads(Tables):
 
     def newer_outputs_to_replace(self, batch: int) -> ReplacedRow | None:
         return self._database.first(ReplacedRow, "published_by_newer", batch=batch)
+
+    def newer_outputs(self, batch: int) -> Iterator[NewerOutputRow]:
+        return self._database.stream(NewerOutputRow, "outputs_published_by_newer", batch=batch)
 
 
 class PublishingWrites(PublishingReads):

@@ -96,8 +96,8 @@ def _of_pause(
                     f"address such as {batch.id}/{each.step.name}."
                 )
             if unfinished:
-                found.append(_step(ledger, each.step, unfinished, each.positions))
-    return _batch(batch, found)
+                found.append(step_preview(ledger, each.step, unfinished, each.positions))
+    return batch_preview(batch, found)
 
 
 def _of_cancel(
@@ -121,10 +121,12 @@ def _of_cancel(
     found = []
     for each, jobs in chosen:
         if jobs and each.step.id not in spared:
-            found.append(_step(ledger, each.step, jobs, each.positions if is_whole else jobs))
+            found.append(
+                step_preview(ledger, each.step, jobs, each.positions if is_whole else jobs)
+            )
         elif jobs and is_whole_batch:
-            found.append(_step(ledger, each.step, Intervals(), each.positions))
-    preview = _batch(steps[0].batch, found)
+            found.append(step_preview(ledger, each.step, Intervals(), each.positions))
+    preview = batch_preview(steps[0].batch, found)
     preview.is_whole_batch = is_whole_batch
     if not is_whole:
         preview.states, preview.node = [*selector.states], query.node
@@ -139,15 +141,15 @@ def _of_requeue(
         if not (jobs := _matched(ledger, selector, each)):
             continue
         if each.step.settings().on_lost == "fail":
-            found.append(_step(ledger, each.step, Intervals(), jobs))
+            found.append(step_preview(ledger, each.step, Intervals(), jobs))
             warnings.append(
                 f"leaving {counted(jobs.count, 'job')} of {batch.id}/{each.step.name} running, "
                 "because the step has on_lost: fail. To run a job again anyway, cancel it and "
                 "then retry it."
             )
         else:
-            found.append(_step(ledger, each.step, jobs, jobs))
-    preview = _batch(batch, found)
+            found.append(step_preview(ledger, each.step, jobs, jobs))
+    preview = batch_preview(batch, found)
     preview.states, preview.node, preview.warnings = [JobState.RUNNING], query.node, warnings
     return preview
 
@@ -163,8 +165,8 @@ def _of_plain_retry(
         jobs.update(chain(delayed, _being_stopped(ledger, each)))
         skipped += count_skipped_on_purpose(ledger, each.parts())
         if jobs:
-            found.append(_step(ledger, each.step, jobs, each.positions))
-    preview = _batch(steps[0].batch, found)
+            found.append(step_preview(ledger, each.step, jobs, each.positions))
+    preview = batch_preview(steps[0].batch, found)
     if skipped:
         preview.warnings.append(skipped_on_purpose_warning(skipped, str(preview.id)))
     return preview
@@ -205,8 +207,10 @@ def _of_retry(
         for step in _freed_from_max_failures(ledger, batch, failures):
             _, jobs = chosen.setdefault(step.id, (step, Intervals()))
             jobs.update(cancelled_by_max_failures(ledger, [JobRange(step, range(step.total))]))
-    found = [_step(ledger, step, jobs, jobs) for _, (step, jobs) in sorted(chosen.items()) if jobs]
-    preview = _batch(batch, found)
+    found = [
+        step_preview(ledger, step, jobs, jobs) for _, (step, jobs) in sorted(chosen.items()) if jobs
+    ]
+    preview = batch_preview(batch, found)
     preview.states, preview.node = [*selector.states], query.node
     return preview
 
@@ -236,7 +240,9 @@ def job_ranges(step: StepRow, positions: Iterable[range]) -> Iterator[JobRange]:
     return (JobRange(step, each) for each in positions)
 
 
-def _step(ledger: LedgerReader, step: StepRow, jobs: Intervals, covered: Intervals) -> StepPreview:
+def step_preview(
+    ledger: LedgerReader, step: StepRow, jobs: Intervals, covered: Intervals
+) -> StepPreview:
     first = islice(chain.from_iterable(jobs), _EXAMPLES)
     return StepPreview(
         name=step.name,
@@ -247,7 +253,7 @@ def _step(ledger: LedgerReader, step: StepRow, jobs: Intervals, covered: Interva
     )
 
 
-def _batch(batch: BatchRow, steps: list[StepPreview]) -> BatchPreview:
+def batch_preview(batch: BatchRow, steps: list[StepPreview]) -> BatchPreview:
     return BatchPreview(
         id=batch.id,
         name=batch.name,

@@ -110,11 +110,17 @@ def _dependants_by_producer(
             if edge.need is Need.RETURNS and ledger.specs.step(consumer.id).spec.always:
                 continue
             producer = steps[edge.producer]
-            awaited = Intervals([range(producer.total)])
-            if edge.need is Need.ITEMS:
-                placeholders = ledger.specs.step(producer.id).placeholders
-                awaited = Intervals([placeholders])
-                for run in runs_of(ledger.late_items.expanded(producer.id, len(placeholders))):
-                    awaited.remove(run)
+            awaited = awaited_jobs(ledger, producer, edge.need)
             found[producer.name].append((consumer, Bands(edge.bands), awaited))
     return found
+
+
+def awaited_jobs(ledger: LedgerReader, producer: StepRow, need: Need) -> Intervals:
+    """Return the jobs that an edge waits for. An edge that needs items waits for placeholders."""
+    if need is not Need.ITEMS:
+        return Intervals([range(producer.total)])
+    placeholders = ledger.specs.step(producer.id).placeholders
+    awaited = Intervals([placeholders])
+    for run in runs_of(ledger.late_items.expanded(producer.id, len(placeholders))):
+        awaited.remove(run)
+    return awaited

@@ -5,7 +5,7 @@ from functools import cache
 
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.declared_files import output_key
-from surefoot.ledger.tables.publishing import PublishedRow
+from surefoot.ledger.tables.publishing import NewerOutputRow, PublishedRow, ReplacedRow
 from surefoot.protocol.files import FilesInProject, OldOutput
 from surefoot.spec import paths
 from surefoot.spec.text import counted, from_bytes, quoted, to_bytes
@@ -60,13 +60,23 @@ def is_visible(ledger: LedgerReader, row: PublishedRow, sees: Callable[[str], bo
 def of_newer_batches(ledger: LedgerReader, batch: int) -> list[str]:
     """Return a warning if running `batch` again will publish over a newer batch's outputs."""
     row = ledger.publishing.newer_outputs_to_replace(batch)
-    if not row:
-        return []
-    path = quoted(from_bytes(row.path[row.root :]), 300)
-    others = (
-        f" It will also replace {counted(row.count - 1, 'other output')}." if row.count > 1 else ""
-    )
-    return [
-        f"batch {row.batch} is newer, and has published {path}. Batch {batch} will replace "
+    return [_replacement_warning(batch, row, row.count)] if row else []
+
+
+def of_newer_batches_at(
+    ledger: LedgerReader, batch: int, runs_again: Callable[[int, int], bool]
+) -> list[str]:
+    """Return the same warning in advance. `runs_again` takes a job's step and position."""
+    newer = ledger.publishing.newer_outputs(batch)
+    rows = (row for row in newer if runs_again(row.step, row.position))
+    first = next(rows, None)
+    return [_replacement_warning(batch, first, 1 + sum(1 for _ in rows))] if first else []
+
+
+def _replacement_warning(batch: int, first: NewerOutputRow | ReplacedRow, count: int) -> str:
+    path = quoted(from_bytes(first.path[first.root :]), 300)
+    others = f" It will also replace {counted(count - 1, 'other output')}." if count > 1 else ""
+    return (
+        f"batch {first.batch} is newer, and has published {path}. Batch {batch} will replace "
         f"that output, and keep the newer version under {paths.RESERVED_FOLDER}/replaced.{others}"
-    ]
+    )

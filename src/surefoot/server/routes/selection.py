@@ -7,8 +7,9 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from surefoot.errors import BadInput
-from surefoot.ledger.addresses import Scope, find_batch, resolve, whole_batch
+from surefoot.ledger.addresses import Scope, find_batch, resolve, whole_batch, with_numbers
 from surefoot.ledger.reader import LedgerReader
+from surefoot.protocol.redo import RedoPreview, RedoQuery
 from surefoot.protocol.selection import (
     ACTIONS_WITH_SELECTORS,
     ActionPreview,
@@ -25,6 +26,7 @@ from surefoot.server.batches import (
     control_in_slices,
     control_preview,
     previewed_jobs,
+    redo_preview,
     selected_lists,
     selectors,
     skipped_dependants,
@@ -62,6 +64,20 @@ class SelectionApi:
                 "List the jobs that match, in any batch.",
                 Lines((SelectedJob,)),
                 SelectionQuery,
+            ),
+            Endpoint(
+                "GET /v1/redo-preview/{address}",
+                self._preview_redo,
+                "Say which jobs `redo` would run again, and what would follow.",
+                RedoPreview,
+                RedoQuery,
+            ),
+            Endpoint(
+                "POST /v1/selection/redo/{address}",
+                partial(self._act, Action.REDO),
+                "Apply `redo` to the jobs that its preview lists.",
+                Steered,
+                body=BatchPreview,
             ),
         ]
         for action in ACTIONS_WITH_SELECTORS:
@@ -142,6 +158,18 @@ class SelectionApi:
 
         return await self._view.on_snapshot(find)
 
+    async def _preview_redo(self, request: Request) -> Response:
+        numbers = query_of(request, RedoQuery).numbers
+
+        def find(snapshot: LedgerReader) -> Response:
+            scope = scope_of(request, snapshot)
+            if numbers:
+                scope = with_numbers(snapshot, scope, numbers)
+            may_steer = permissions_of(request, snapshot).controls(scope.batch.project)
+            return as_json(redo_preview.preview(snapshot, scope, may_steer))
+
+        return await self._view.on_snapshot(find)
+
     async def _act(self, action: Action, request: Request) -> Response:
         ledger = self._view.ledger
 
@@ -175,7 +203,7 @@ class SelectionApi:
             self._commits, action, find, Steer(), key, who, narrow
         )
         status = self._status_service.status(whole_batch(ledger, find_batch(ledger, batch)))
-        runs_again = changed and action is Action.RETRY
+        runs_again = changed and action in (Action.RETRY, Action.REDO)
         warnings = old_outputs.of_newer_batches(ledger, batch) if runs_again else []
         return as_json(Steered(changed, status, warnings))
 

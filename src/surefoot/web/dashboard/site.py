@@ -27,6 +27,7 @@ from surefoot.web.dashboard import (
     job_list,
     nodes,
     projects,
+    redo,
 )
 from surefoot.web.dashboard.request_context import Page, RequestContext
 from surefoot.web.dashboard.sign_in import SIGN_ON_PATH, SignInPages, cookie_name
@@ -41,6 +42,8 @@ PAGES: dict[str, Page] = {
     "GET /ui/attempts/{address:path}": downloads.attempts,
     "GET /ui/file/{digest}": downloads.file,
     "GET /ui/image/{digest}": downloads.image,
+    "GET /ui/redo/{address:path}": redo.preview,
+    "POST /ui/redo/{address:path}": redo.confirm,
     "GET /ui/nodes": nodes.nodes,
     "GET /ui/nodes/{node}": nodes.node,
     "GET /ui/pools/{pool}": nodes.pool,

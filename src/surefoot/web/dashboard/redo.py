@@ -1,0 +1,80 @@
+"""The page that says what a redo will run again, and then asks for exactly that."""
+
+import os
+from urllib.parse import urlencode
+
+from starlette.responses import Response
+
+from surefoot.protocol import codec
+from surefoot.protocol.addresses import parse_address
+from surefoot.protocol.redo import RedoPreview
+from surefoot.protocol.selection import BatchPreview
+from surefoot.protocol.views import Status, Steered
+from surefoot.server.http.bodies import decode
+from surefoot.server.http.internal_client import Refused
+from surefoot.spec.text import counted
+from surefoot.web.dashboard.request_context import RequestContext, form_of
+
+_LARGEST_FORM_BYTES = 1 << 20
+
+
+def _selected(context: RequestContext) -> str:
+    """Join the numbers that were typed on a contact sheet to the numbers that were ticked."""
+    asked = context.request.query_params
+    terms = [*asked.get("selected", "").split(","), *asked.getlist("pick")]
+    return ",".join(term.strip() for term in terms if term.strip())
+
+
+def _origin(context: RequestContext, address: str, selected: str = "") -> str:
+    """Return the page that the user came from: a contact sheet, or the page of the address."""
+    asked = context.request.query_params
+    if asked.get("from") not in ("frames", "frame"):
+        return f"/ui/b/{address}"
+    place = {name: asked[name] for name in ("at", "image", "backwards") if asked.get(name)}
+    if selected:
+        place["selected"] = selected
+    return f"/ui/{asked['from']}/{address}" + (f"?{urlencode(place)}" if place else "")
+
+
+async def preview(context: RequestContext) -> Response:
+    status = await context.api.get(f"status/{context.path_param('address')}", Status)
+    selected, found, problem = _selected(context), None, None
+    is_selection = "selected" in context.request.query_params or bool(selected)
+    if is_selection and not selected:
+        # An empty selection must not be taken for the whole step.
+        problem = "nothing is selected."
+    else:
+        try:
+            path = f"redo-preview/{status.address}"
+            found = await context.api.get(path, RedoPreview, numbers=selected)
+        except Refused as refusal:
+            if refusal.status not in (400, 404, 413):
+                raise
+            problem = str(refusal)
+    return context.page(
+        "redo",
+        0,
+        status=status,
+        preview=found,
+        problem=problem,
+        is_selection=is_selection,
+        selected=selected,
+        listed=codec.encode(found.batch).decode() if found else "",
+        way_back=_origin(context, status.address, selected),
+        key=os.urandom(16).hex(),
+    )
+
+
+async def confirm(context: RequestContext) -> Response:
+    """Redo the jobs that the page listed, and no job that has succeeded since."""
+    address = context.path_param("address")
+    batch = parse_address(address).batch or "last"
+    form = await form_of(context.request, _LARGEST_FORM_BYTES)
+    listed = decode(str(form.get("jobs", "")).encode(), BatchPreview, "the list of jobs")
+    done = await context.api.post(
+        f"selection/redo/{batch}", Steered, listed, key=str(form.get("key", ""))
+    )
+    notice = "There was nothing left to redo."
+    if done.changed:
+        notice = f"Queued {counted(done.changed, 'job')} to run again."
+    return context.redirect(_origin(context, address), notice)
