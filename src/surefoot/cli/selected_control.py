@@ -1,13 +1,12 @@
 """Act on the jobs that selectors match: show them, ask if they are others' work, and then act."""
 
 import sys
-from collections import Counter
 
 from surefoot.cli import display, selectors
 from surefoot.client.api import Client
 from surefoot.client.selection import Selection
 from surefoot.errors import BadInput, Forbidden
-from surefoot.protocol.selection import ActionPreview, BatchPreview, SelectionQuery
+from surefoot.protocol.selection import ActionPreview, BatchPreview, SelectionQuery, verb_of
 from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.spec.text import counted, printable, shortened
 
@@ -23,7 +22,7 @@ def control_selected(
         display.note(preview.left_out)
     if not preview.batches:
         display.note(
-            f"nothing to {_verb(action)}: {_candidates(action, query)} matches "
+            f"nothing to {verb_of(action)}: {_candidates(action, query)} matches "
             f"{selectors.no_match_in_words(query)}"
         )
     elif dry_run:
@@ -32,10 +31,6 @@ def control_selected(
         if query.has_selectors:
             _confirm(action, preview, yes)
         _act(action, selection, preview.batches, as_json)
-
-
-def _verb(action: Action) -> str:
-    return "stop and requeue" if action is Action.REQUEUE else action.value
 
 
 def _candidates(action: Action, query: SelectionQuery) -> str:
@@ -53,15 +48,12 @@ def _candidates(action: Action, query: SelectionQuery) -> str:
 
 def _summary(action: Action, preview: ActionPreview) -> tuple[str, bool]:
     """Say how much work the action affects, and whose. Also return whether any is others' work."""
-    by_user: Counter[str] = Counter()
-    for batch in preview.batches:
-        for step in batch.steps:
-            by_user[step.user] += step.jobs
-        for each in batch.would_skip:
-            by_user[each.user or "in other projects"] += each.jobs
-    others = [(user, n) for user, n in by_user.most_common() if n and user != preview.caller]
+    by_user = preview.jobs_by_user() + preview.skipped_by_user()
+    others = [(user, n) for user, n in by_user.most_common() if user != preview.caller]
     changed = sum(batch.jobs for batch in preview.batches)
-    text = f"{_verb(action)} {counted(changed, 'job')} in {counted(len(preview.batches), 'batch')}"
+    text = (
+        f"{verb_of(action)} {counted(changed, 'job')} in {counted(len(preview.batches), 'batch')}"
+    )
     if skipped := by_user.total() - changed:
         depend = "depends" if skipped == 1 else "depend"
         them = "it" if changed == 1 else "them"

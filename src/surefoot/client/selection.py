@@ -50,10 +50,7 @@ class Selection:
         )
         if preview.left_out and not preview.batches:
             raise Forbidden(f"{preview.left_out} Nothing was changed.")
-        if action in (Action.CANCEL, Action.PAUSE):
-            # Otherwise a later batch would start in the room that an earlier one has left, or be
-            # skipped because it waits for the earlier one.
-            preview.batches.reverse()
+        preview.batches = preview.in_order_for(action)
         return preview
 
     def act(self, action: Action, batch: BatchPreview) -> Steered:

@@ -39,6 +39,13 @@ class Selector(NamedTuple):
     states: Sequence[JobState] = ()
     since: float = -inf
     before: float = inf
+    newest_batch: int | None = None
+    """If this is given, a search starts at this batch and goes on to the older ones."""
+
+    def in_order(self, batches: Iterable[int]) -> list[int]:
+        if self.newest_batch is None:
+            return sorted(batches)
+        return sorted((each for each in batches if each <= self.newest_batch), reverse=True)
 
     @property
     def has_times(self) -> bool:
@@ -78,7 +85,7 @@ class MatchingJobs(NamedTuple):
 
 
 def search(ledger: LedgerReader, selector: Selector) -> Iterator[list[SearchedStep]]:
-    """Yield the steps that may have matching jobs, one batch at a time, oldest first."""
+    """Yield the steps that may have matching jobs, one batch at a time, oldest first by default."""
     find = _addressed if selector.addresses else _candidates
     for scopes in find(ledger, selector):
         if steps := steps_in(ledger, selector, scopes):
@@ -91,7 +98,7 @@ def _addressed(ledger: LedgerReader, selector: Selector) -> Iterator[list[Scope]
         scope = resolve(ledger, address)
         if selector.matches_batch(scope.batch):
             by_batch[scope.batch.id].append(scope)
-    return (by_batch[batch] for batch in sorted(by_batch))
+    return (by_batch[batch] for batch in selector.in_order(by_batch))
 
 
 def _candidates(ledger: LedgerReader, selector: Selector) -> Iterator[list[Scope]]:
@@ -110,7 +117,7 @@ def _candidates(ledger: LedgerReader, selector: Selector) -> Iterator[list[Scope
                 row = ledger.steps.get(step)
                 with_endings[row.batch][step] = row
     by_id = {batch.id: batch for batch in whole}
-    for id_ in sorted({*by_id, *with_endings}):
+    for id_ in selector.in_order({*by_id, *with_endings}):
         batch = by_id.get(id_) or ledger.batches.get(id_)
         if batch is None or not selector.matches_batch(batch):
             continue

@@ -3,6 +3,7 @@
 `docs/queue.md` defines what each selector means.
 """
 
+from collections import Counter
 from typing import Annotated
 
 import msgspec
@@ -72,6 +73,27 @@ class SelectedJob(JobView, kw_only=True):
     """Why the job did not succeed, in words."""
 
 
+class QueuedJob(SelectedJob, kw_only=True):
+    """A job, with the facts that decide which actions the caller can apply to it."""
+
+    may_steer: bool
+    is_paused: bool
+    """True if the job is unfinished, and its step is paused."""
+
+
+class SelectionPageQuery(SelectionQuery):
+    """The selectors, and the cursor from the previous page."""
+
+    cursor: str = ""
+
+
+class SelectionPage(msgspec.Struct):
+    """One page of the jobs that match. The jobs of the newest batch come first."""
+
+    jobs: list[QueuedJob]
+    cursor: str | None
+
+
 class StepPreview(msgspec.Struct, kw_only=True):
     """The jobs of one step that an action applies to."""
 
@@ -119,3 +141,30 @@ class ActionPreview(msgspec.Struct):
     batches: list[BatchPreview]
     left_out: str | None = None
     """A sentence about the matching jobs that the caller may see, but may not change."""
+
+    def jobs_by_user(self) -> Counter[str]:
+        """Count the jobs that the action would change, by the user who submitted them."""
+        counts: Counter[str] = Counter()
+        for batch in self.batches:
+            for step in batch.steps:
+                counts[step.user] += step.jobs
+        return +counts
+
+    def skipped_by_user(self) -> Counter[str]:
+        """Count the jobs that would be skipped, because they depend on the cancelled jobs."""
+        counts: Counter[str] = Counter()
+        for batch in self.batches:
+            for each in batch.would_skip:
+                counts[each.user or "in other projects"] += each.jobs
+        return counts
+
+    def in_order_for(self, action: Action) -> list[BatchPreview]:
+        """List the batches in the order in which to apply `action` to them."""
+        # A cancel or a pause starts with the newest batch. Otherwise a later batch would start in
+        # the room that an earlier one has left, or be skipped because it waits for the earlier one.
+        is_newest_first = action in (Action.CANCEL, Action.PAUSE)
+        return sorted(self.batches, key=lambda batch: batch.id, reverse=is_newest_first)
+
+
+def verb_of(action: Action) -> str:
+    return "stop and requeue" if action is Action.REQUEUE else action.value

@@ -25,8 +25,7 @@ def scope_to_change(
         raise BadInput(f"the preview is not of batch {batch.id}. Ask for a new preview.")
     if preview.project != batch.project:
         raise BadInput(
-            f"batch {batch.id} has moved to project {batch.project} since the preview. Run the "
-            "command again."
+            f"batch {batch.id} has moved to project {batch.project} since the preview. Try again."
         )
     listed = {step.name: step for step in preview.steps}
     parts: list[JobRange] = []
@@ -57,7 +56,7 @@ def _refuse_more_than_shown(step: StepRow, shown: StepPreview, added: int) -> No
     if shown.jobs and unfinished > shown.jobs:
         raise BadInput(
             f"{step.batch}/{step.name} now has {counted(unfinished, 'unfinished job')}, but the "
-            f"preview counted {shown.jobs:,}. Run the command again."
+            f"preview counted {shown.jobs:,}. Try again."
         )
 
 

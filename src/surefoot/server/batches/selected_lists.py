@@ -1,4 +1,4 @@
-"""List the batches and the jobs that selectors match, for `status` and `jobs`."""
+"""List the batches and the jobs that selectors match, for `status`, `jobs` and the dashboard."""
 
 import asyncio
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
@@ -113,7 +113,7 @@ async def job_lines(
     )
     lines, read = [], 0
     for step, jobs in pieces:
-        for job in _jobs_now(view.ledger, service, step, jobs):
+        for job in jobs_now(view.ledger, service, step, jobs):
             if not states or job.state in states:
                 lines.append(encode_reply(job) + b"\n")
         read += len(jobs.positions)
@@ -124,7 +124,7 @@ async def job_lines(
     yield b"".join(lines)
 
 
-def _jobs_now(
+def jobs_now(
     ledger: LedgerReader, service: StatusService, searched: SearchedStep, jobs: MatchingJobs
 ) -> list[SelectedJob]:
     batch, part = searched.batch, JobRange(searched.step, jobs.positions)

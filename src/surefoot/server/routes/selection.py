@@ -17,6 +17,8 @@ from surefoot.protocol.selection import (
     BatchSelectionQuery,
     SelectedBatches,
     SelectedJob,
+    SelectionPage,
+    SelectionPageQuery,
     SelectionQuery,
 )
 from surefoot.protocol.states import Action, JobState
@@ -28,6 +30,7 @@ from surefoot.server.batches import (
     previewed_jobs,
     redo_preview,
     selected_lists,
+    selected_page,
     selectors,
     skipped_dependants,
 )
@@ -78,6 +81,13 @@ class SelectionApi:
                 "Apply `redo` to the jobs that its preview lists.",
                 Steered,
                 body=BatchPreview,
+            ),
+            Endpoint(
+                "GET /v1/selection/page",
+                self._page,
+                "List one page of the jobs that match, newest batch first.",
+                SelectionPage,
+                SelectionPageQuery,
             ),
         ]
         for action in ACTIONS_WITH_SELECTORS:
@@ -131,6 +141,22 @@ class SelectionApi:
         found = await self._view.on_snapshot(find)
         lines = selected_lists.job_lines(self._view, self._status_service, found, states)
         return StreamingResponse(lines, media_type="application/x-ndjson")
+
+    async def _page(self, request: Request) -> Response:
+        query, ledger = query_of(request, SelectionPageQuery), self._view.ledger
+        permissions = permissions_of(request, ledger)
+        states = selectors.job_states_of(query, list(JobState), "jobs")
+        selector = selectors.selector_of(request, query, ledger, permissions)
+
+        def find(snapshot: LedgerReader) -> selected_page.Matches:
+            found = selected_page.find(snapshot, selector._replace(states=states), query.cursor)
+            if not found.pieces:
+                selectors.check_names_exist(snapshot, selector, permissions)
+            return found
+
+        found = await self._view.on_snapshot(find)
+        jobs = selected_page.jobs(ledger, self._status_service, permissions, found, states)
+        return as_json(SelectionPage(list(jobs), found.cursor))
 
     async def _preview(self, action: Action, request: Request) -> Response:
         query, ledger = query_of(request, SelectionQuery), self._view.ledger

@@ -27,6 +27,8 @@ from surefoot.web.dashboard import (
     job_list,
     nodes,
     projects,
+    queue,
+    queue_actions,
     redo,
 )
 from surefoot.web.dashboard.request_context import Page, RequestContext
@@ -44,6 +46,10 @@ PAGES: dict[str, Page] = {
     "GET /ui/image/{digest}": downloads.image,
     "GET /ui/redo/{address:path}": redo.preview,
     "POST /ui/redo/{address:path}": redo.confirm,
+    "GET /ui/queue": queue.jobs,
+    "GET /ui/queue/confirm": queue_actions.confirm,
+    "POST /ui/queue/confirm": queue_actions.confirm,
+    "POST /ui/queue": queue_actions.act,
     "GET /ui/nodes": nodes.nodes,
     "GET /ui/nodes/{node}": nodes.node,
     "GET /ui/pools/{pool}": nodes.pool,

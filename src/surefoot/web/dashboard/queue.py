@@ -1,0 +1,65 @@
+"""The Queue page, which lists the jobs that match some filters, in all batches."""
+
+import time
+
+from msgspec.structs import asdict
+from starlette.responses import Response
+
+from surefoot.errors import BadInput
+from surefoot.protocol.selection import SelectionPage, SelectionQuery
+from surefoot.protocol.states import UNFINISHED, Action
+from surefoot.server.http.internal_client import Refused
+from surefoot.web.dashboard.queue_filters import STATES_CHANGED, QueueFilters, actions_for_picked
+from surefoot.web.dashboard.request_context import (
+    LIVE_REFRESH_SECONDS,
+    SLOW_REFRESH_SECONDS,
+    RequestContext,
+)
+
+
+async def jobs(context: RequestContext) -> Response:
+    filters, cursor = context.query(QueueFilters), context.request.query_params.get("cursor", "")
+    query, page, problem = SelectionQuery(), SelectionPage([], None), None
+    try:
+        query = filters.to_list(time.time())
+        page = await context.api.get(
+            "selection/page", SelectionPage, cursor=cursor, **asdict(query)
+        )
+    except BadInput as error:
+        problem = str(error)
+    except Refused as refusal:
+        if refusal.status not in (400, 404):
+            raise
+        problem = str(refusal)
+    is_live = not problem and any(state in UNFINISHED for state in filters.states())
+    picked_actions = {job.id: actions_for_picked(job) for job in page.jobs}
+    offered = {action for actions in picked_actions.values() for action in actions}
+    return context.page(
+        "queue",
+        LIVE_REFRESH_SECONDS if is_live else SLOW_REFRESH_SECONDS,
+        filters=filters,
+        given={name: text for name, text in asdict(filters).items() if text},
+        query=query,
+        cursor=cursor,
+        page=page,
+        problem=problem,
+        wider_name=_wider_name(filters.name),
+        can_be_picked={job for job, actions in picked_actions.items() if actions},
+        actions_for_picked=[action for action in STATES_CHANGED if action in offered],
+        actions_for_all=_actions_for_all(
+            filters, page, has_other_pages=bool(cursor or page.cursor)
+        ),
+    )
+
+
+def _actions_for_all(
+    filters: QueueFilters, page: SelectionPage, has_other_pages: bool
+) -> list[Action]:
+    if has_other_pages and any(job.may_steer for job in page.jobs):
+        return [action for action in STATES_CHANGED if filters.allow(action)]
+    return [a for a in STATES_CHANGED if any(filters.can_change(a, job) for job in page.jobs)]
+
+
+def _wider_name(name: str) -> str | None:
+    """Return a pattern that finds `name` as a part of a name, unless `name` is a pattern."""
+    return f"*{name}*" if name and not set(name).intersection("*?[") else None
