@@ -9,6 +9,7 @@ from benchmarks import (
     calls,
     commands,
     dashboard,
+    frames,
     history,
     objects,
     planning,
@@ -56,6 +57,7 @@ BENCHMARKS = {
         dashboard.batch_page,
         dashboard.watchers,
         dashboard.long_log,
+        frames.contact_sheet,
         releases.against_release,
     )
 }

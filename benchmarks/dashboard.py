@@ -10,11 +10,11 @@ from benchmarks.rig import Figure, Home, in_turn, new_home, ratio
 from tests.support.visitor import Visitor
 
 
-def _visitor(home: Home) -> Visitor:
+def visitor_of(home: Home) -> Visitor:
     return Visitor(home.json("ui")["url"])
 
 
-def _seconds(visitor: Visitor, path: str) -> float:
+def page_seconds(visitor: Visitor, path: str) -> float:
     began = time.perf_counter()
     reply = visitor.ask(path)
     assert reply.status == 200, reply.text
@@ -26,7 +26,7 @@ def batch_page(rounds: int) -> Iterator[Figure]:
         with new_home() as small, new_home() as large:
             finish(small, 1000, fails_every=fails_every)
             finish(large, MILLION, fails_every=fails_every)
-            pages = [partial(_seconds, _visitor(home), "/ui/b/1") for home in (small, large)]
+            pages = [partial(page_seconds, visitor_of(home), "/ui/b/1") for home in (small, large)]
             times = in_turn(10 * rounds, small=pages[0], large=pages[1])
             name = f"the page of a million {what}, against 1,000"
             yield ratio(name, times["large"], times["small"], 3)
@@ -45,7 +45,7 @@ def watchers(rounds: int) -> Iterator[Figure]:
     def run(home: Home, dashboards: int) -> float:
         done = threading.Event()
         threads = [
-            threading.Thread(target=watch, args=(_visitor(home), done)) for _ in range(dashboards)
+            threading.Thread(target=watch, args=(visitor_of(home), done)) for _ in range(dashboards)
         ]
         for thread in threads:
             thread.start()
@@ -69,7 +69,7 @@ def long_log(rounds: int) -> Iterator[Figure]:
         for size in ("64K", "1G"):
             script = f"head -c {size} < <(yes a line of a log that goes on and on)"
             home.seconds("run", "--json", "--max-log", "2G", "--shell", script)
-        page = partial(_seconds, _visitor(home))
+        page = partial(page_seconds, visitor_of(home))
         times = in_turn(
             10 * rounds, short=lambda: page("/ui/b/1/main/1"), long=lambda: page("/ui/b/2/main/1")
         )

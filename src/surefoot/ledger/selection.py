@@ -172,16 +172,24 @@ def _by_endings(
     ended = Intervals(range(each.start, each.stop) for each in reversed(endings))
     parts = (JobRange(step, both) for run in searched.positions for both in ended.within(run))
     left = positions_in_state(ledger, parts, state)
-    if state is JobState.OMITTED and job_queries.hidden_positions(ledger, step):
-        for status, positions in job_queries.spans(ledger, JobRange(step, range(step.total))):
-            if status in VACANT:
-                left.remove(positions)
+    if state is JobState.OMITTED:
+        left = without_vacant(ledger, step, left)
     if selector.nodes is not None:
         left = positions_on_nodes(ledger, step, left, selector.nodes)
     for ending in endings:
         for positions in left.remove(range(ending.start, ending.stop)):
             if ending.at < selector.before:
                 yield MatchingJobs(positions, state, ending.at)
+
+
+def without_vacant(ledger: LedgerReader, step: StepRow, positions: Iterable[range]) -> Intervals:
+    """Leave out the vacant positions that are not shown as jobs."""
+    left = Intervals(positions)
+    if job_queries.hidden_positions(ledger, step):
+        for status, run in job_queries.spans(ledger, JobRange(step, range(step.total))):
+            if status in VACANT:
+                left.remove(run)
+    return left
 
 
 def _by_attempts(

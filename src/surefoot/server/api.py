@@ -22,6 +22,7 @@ from surefoot.server.batches.submit_in_slices import SlicedSubmissions
 from surefoot.server.caller import OWNER, Caller
 from surefoot.server.checks.subject import Subject
 from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.frames.thumbnails import Thumbnails
 from surefoot.server.frontends import Frontends
 from surefoot.server.http import endpoint, listeners
 from surefoot.server.http import tls as http_tls
@@ -45,6 +46,7 @@ from surefoot.server.routes.calls import CallApi
 from surefoot.server.routes.direct_transfers import DirectTransferApi
 from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
+from surefoot.server.routes.frames import FrameApi
 from surefoot.server.routes.logins import LoginApi
 from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
@@ -133,6 +135,7 @@ class Api:
             ScheduleApi(view, commits, admission),
             FileApi(home, view, commits, links, store.object_store, admission, bool(config.listen)),
             ProvenanceApi(view),
+            FrameApi(view, Thumbnails(home, store.object_store)),
             ObjectApi(home, view, commits, objects, store),
             DirectTransferApi(view, objects, store.direct if config.direct_transfers else None),
             nodes,

@@ -9,6 +9,7 @@ import re
 from bisect import bisect_left, bisect_right, insort
 from collections import defaultdict
 from collections.abc import Iterator
+from heapq import merge
 from itertools import accumulate, pairwise
 from math import gcd, lcm
 from typing import NamedTuple
@@ -67,6 +68,18 @@ class Frames:
                     within = before + run.index(unshifted) // self.chunk
                     return self._chunks_before_block[at] + repeat * before_run[-1] + within
         return None
+
+    def sorted_from(self, start: int, direction: int, every: int = 1) -> Iterator[int]:
+        """Yield the numbers from `start` upwards, or downwards if `direction` is -1.
+
+        With `every` set to the chunk size, only the first number of each chunk is yielded.
+        """
+        runs = (
+            _onwards(block, run[::every], start, direction)
+            for block in self._blocks
+            for run in block.runs
+        )
+        return merge(*runs, reverse=direction < 0)
 
     def as_one_run(self) -> range | None:
         (first, *others) = self._blocks
@@ -200,6 +213,20 @@ class _RangeParser:
 
 def _shifted(run: range, distance: int) -> range:
     return range(run.start + distance, run.stop + distance, run.step)
+
+
+def _onwards(block: _Block, run: range, start: int, direction: int) -> Iterator[int]:
+    """Yield the numbers in all the repetitions of a run, from `start` on in one direction."""
+
+    def directed(numbers: range) -> range:
+        return numbers if numbers.step * direction > 0 else numbers[::-1]
+
+    run, shift = directed(run), block.shift or 1
+    distances = directed(range(0, block.repeats * shift, shift))
+    first = bisect_left(distances, direction * start, key=lambda d: direction * (run[-1] + d))
+    for distance in distances[first:]:
+        numbers = _shifted(run, distance)
+        yield from numbers[bisect_left(numbers, direction * start, key=lambda n: direction * n) :]
 
 
 def _shared_indexes(run: range, other: range) -> range:

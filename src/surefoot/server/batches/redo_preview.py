@@ -12,11 +12,10 @@ from surefoot.core.jobs.control import REDONE_STATES
 from surefoot.core.jobs.rerun import DECIDED_STATES, REASONS_OF_USERS
 from surefoot.core.model.bands import Bands
 from surefoot.core.model.intervals import Intervals
-from surefoot.core.model.statuses import OMITTED_BY_USER, VACANT
-from surefoot.ledger import job_queries
+from surefoot.core.model.statuses import OMITTED_BY_USER
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
-from surefoot.ledger.selection import positions_in_state
+from surefoot.ledger.selection import positions_in_state, without_vacant
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.redo import DependentJobs, RedoneStep, RedoPreview
 from surefoot.protocol.states import JobState
@@ -55,7 +54,7 @@ def preview(ledger: LedgerReader, scope: Scope, may_steer: bool) -> RedoPreview:
             *redo.about_publishing((each.spec, each.context) for each in stored),
             *redo.about_inputs([each.spec for each in stored]),
         ]
-    total = sum(_without_vacant(ledger, steps[id_], jobs).count for id_, jobs in chosen.items())
+    total = sum(without_vacant(ledger, steps[id_], jobs).count for id_, jobs in chosen.items())
     return RedoPreview(
         batch=batch,
         may_steer=may_steer,
@@ -73,15 +72,6 @@ def _redone_among(ledger: LedgerReader, step: StepRow, positions: Intervals) -> 
         reason = OMITTED_BY_USER.reason if state is JobState.OMITTED else None
         found.update(positions_in_state(ledger, job_ranges(step, positions), state, reason))
     return found
-
-
-def _without_vacant(ledger: LedgerReader, step: StepRow, positions: Intervals) -> Intervals:
-    left = Intervals(positions)
-    if job_queries.hidden_positions(ledger, step):
-        for status, run in job_queries.spans(ledger, JobRange(step, range(step.total))):
-            if status in VACANT:
-                left.remove(run)
-    return left
 
 
 def _redone_step(ledger: LedgerReader, step: int, jobs: Intervals) -> RedoneStep:
@@ -136,7 +126,7 @@ def _counted(
 ) -> Iterator[DependentJobs]:
     for id_ in sorted(ended):
         step = steps[id_]
-        count = _without_vacant(ledger, step, ended[id_]).count
+        count = without_vacant(ledger, step, ended[id_]).count
         if count or running[id_]:
             address = f"{step.batch}/{step.name}"
             yield DependentJobs(address=address, ended=count, running=running[id_].count)

@@ -13,7 +13,7 @@ from surefoot.spec import limits
 _BURST_SECONDS = 5
 _COST_OF_FILE = 0.1
 _LIMITED = (Role.USER, Role.OPERATOR, Role.METRICS)
-_FILE_ROUTES = ("/v1/objects/", "/v1/uploads/", "/v1/direct/")
+_FILE_ROUTES = ("/v1/objects/", "/v1/uploads/", "/v1/direct/", "/v1/thumbnails/")
 
 
 class _Allowance(msgspec.Struct):

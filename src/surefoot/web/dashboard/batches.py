@@ -7,6 +7,7 @@ from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
 from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
+from surefoot.web.dashboard.frames import image_steps
 from surefoot.web.dashboard.jobs import job
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
@@ -39,6 +40,7 @@ async def address(context: RequestContext) -> Response:
         "batch",
         LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
         overview=overview,
+        has_images=bool(await image_steps(context, status)),
         why=await context.api.get(f"why/{status.address}", Why) if needs_why else None,
         is_zoomed=query != OverviewQuery(),
     )

@@ -12,6 +12,7 @@ from surefoot.protocol.views import JobPage, Status
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.spec.limits import MAX_JOBS_SORTED_ON_A_PAGE
+from surefoot.web.dashboard.frames import image_steps
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
@@ -87,6 +88,7 @@ async def jobs(context: RequestContext) -> Response:
         "jobs",
         LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
         status=status,
+        has_images=bool(await image_steps(context, status)),
         page=page,
         filters=filters,
         problem=problem,

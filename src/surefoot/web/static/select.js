@@ -7,6 +7,7 @@
 //
 // Give each checkbox an id that names its thing. A refresh then keeps the pick with that thing when
 // rows come, go or move. After the reader changes the picks, the form gets a "picked" event.
+// A script that sets the checkboxes itself then sends the form a "picks-set" event.
 "use strict";
 
 (() => {
@@ -65,6 +66,7 @@
     characterData: true,
     attributeFilter: ["disabled"],
   });
+  document.addEventListener("picks-set", showAll);
   // Going back in the history restores the checkboxes after this script has run.
   addEventListener("pageshow", showAll);
   showAll();

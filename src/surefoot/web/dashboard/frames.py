@@ -1,0 +1,126 @@
+"""The contact sheet of a step that makes images, the large view of one frame, and thumbnails."""
+
+import textwrap
+from urllib.parse import urlencode
+
+import msgspec
+from msgspec.structs import asdict
+from starlette.responses import RedirectResponse, Response
+
+from surefoot.protocol.addresses import parse_address
+from surefoot.protocol.frames import FRAMES_PER_PAGE, Frame, FramesPage, ImageStep
+from surefoot.protocol.views import Status
+from surefoot.server.http.internal_client import Refused
+from surefoot.spec.items import CHUNK_NAMES
+from surefoot.spec.text import shell_word
+from surefoot.web.dashboard.request_context import (
+    LIVE_REFRESH_SECONDS,
+    SLOW_REFRESH_SECONDS,
+    RequestContext,
+)
+from surefoot.web.rendering import render
+
+# A digest names one content for ever, and a frame that is redone gets a new digest.
+_KEPT_BY_BROWSER = {"Cache-Control": "private, max-age=604800, immutable"}
+_PLACEHOLDER_COLUMNS = 26
+
+
+class _Place(msgspec.Struct):
+    at: int | None = None
+    image: int | None = None
+    backwards: bool = False
+
+
+class Links:
+    """Builds the links between a step's sheet and its frames. The links carry the selection."""
+
+    def __init__(self, step: str, selected: str) -> None:
+        self._step = step
+        self.selected = selected
+
+    def _to(self, view: str, frame: Frame | None, backwards: bool = False) -> str:
+        query: dict[str, object] = {"at": frame.number, "image": frame.image} if frame else {}
+        if backwards:
+            query["backwards"] = "true"
+        if self.selected:
+            query["selected"] = self.selected
+        return f"/ui/{view}/{self._step}" + (f"?{urlencode(query)}" if query else "")
+
+    def sheet_from(self, frame: Frame | None) -> str:
+        return self._to("frames", frame)
+
+    def sheet_up_to(self, frame: Frame | None) -> str:
+        return self._to("frames", frame, backwards=True)
+
+    def large(self, frame: Frame) -> str:
+        return self._to("frame", frame)
+
+
+def label(frame: Frame, is_numbered_by_range: bool) -> str:
+    values = frame.values
+    if is_numbered_by_range:
+        return (
+            f"Frame {values['i']}"
+            if "i" in values
+            else f"Frames {values['first']}-{values['last']}"
+        )
+    hidden = CHUNK_NAMES[2:] if values.keys() >= set(CHUNK_NAMES) else ()
+    named = (f"{name}={shell_word(value)}" for name, value in values.items() if name not in hidden)
+    return " ".join([f"Job {frame.number}", *named])
+
+
+async def image_steps(context: RequestContext, status: Status) -> list[ImageStep]:
+    return await context.api.get(f"image-steps/{status.address}", list[ImageStep])
+
+
+def _refresh_seconds(status: Status) -> int:
+    return LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS
+
+
+async def _page(context: RequestContext, template: str, status: Status, limit: int) -> Response:
+    place, step = context.query(_Place), f"{status.id}/{status.steps[0].name}"
+    page = await context.api.get(f"frames/{step}", FramesPage, **asdict(place), limit=limit)
+    return context.page(
+        template,
+        _refresh_seconds(status),
+        status=status,
+        step=step,
+        page=page,
+        place=place,
+        links=Links(step, context.request.query_params.get("selected", "")),
+        label=lambda frame: label(frame, page.is_numbered_by_range),
+    )
+
+
+async def sheet(context: RequestContext) -> Response:
+    status = await context.api.get(f"status/{context.path_param('address')}", Status)
+    if (number := parse_address(context.path_param("address")).job) is not None:
+        return RedirectResponse(f"/ui/frames/{status.id}/{status.steps[0].name}?at={number}", 303)
+    if len(status.steps) == 1:
+        return await _page(context, "frames", status, FRAMES_PER_PAGE)
+    steps = await image_steps(context, status)
+    if len(steps) == 1:
+        return RedirectResponse(f"/ui/frames/{steps[0].address}", 303)
+    return context.page("image_steps", _refresh_seconds(status), status=status, steps=steps)
+
+
+async def large_view(context: RequestContext) -> Response:
+    status = await context.api.get(f"status/{context.path_param('address')}", Status)
+    if len(status.steps) > 1 or parse_address(status.address).job is not None:
+        return await sheet(context)
+    return await _page(context, "frame", status, 1)
+
+
+async def thumbnail(context: RequestContext) -> Response:
+    """Send a thumbnail, or else a picture of the words that say why there is none."""
+    path, size = (
+        f"thumbnails/{context.path_param('digest')}",
+        context.request.query_params.get("size"),
+    )
+    try:
+        return Response(
+            await context.api.read(path, size=size), 200, _KEPT_BY_BROWSER, "image/webp"
+        )
+    except Refused as refusal:
+        lines = textwrap.wrap(f"No preview: {refusal}", _PLACEHOLDER_COLUMNS, max_lines=5)
+        return Response(render("no_thumbnail", lines=lines), media_type="image/svg+xml")
