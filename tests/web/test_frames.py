@@ -10,6 +10,7 @@ from playwright.sync_api import expect
 
 from surefoot.errors import BadInput
 from surefoot.server.frames.make_thumbnail import write_thumbnail
+from surefoot.server.frames.sized_cache import SizedCache
 from surefoot.server.frames.thumbnails import thumbnail_of
 from surefoot.spec.ranges import Frames
 from tests.support.browser import serious_problems
@@ -68,6 +69,15 @@ def test_a_ranges_numbers_can_be_walked_in_order_from_anywhere(text, chunk):
 
 def test_the_middle_of_a_huge_range_is_found_without_walking_to_it():
     assert next(Frames("1-900000000000y3").sorted_from(600000000001, 1)) == 600000000002
+
+
+def test_a_full_cache_drops_what_was_used_longest_ago():
+    cache = SizedCache(5, len)
+    cache.put("a", "xx")
+    cache.put("b", "xx")
+    cache.get("a")
+    cache.put("c", "xxx")
+    assert [cache.get(key) for key in "abc"] == ["xx", None, "xxx"]
 
 
 def _thumbnail(data):
@@ -141,6 +151,8 @@ def test_frames_are_in_order_however_the_jobs_divide_them(sf):
     visitor = Visitor(sf.json("ui")["url"])
     assert "/ui/frames/1" in visitor.ask("/ui/b/1").text
     assert "/ui/frames/1" not in visitor.ask("/ui/b/1/text").text
+    assert "?name=10.png" in visitor.ask("/ui/frame/1/film?nth=2").text
+    assert "No step here" in visitor.ask("/ui/frames/1/text").text
     assert "/ui/frames/1/strips" in visitor.ask("/ui/frames/1").text
     assert "Job 2 camera=right i=1" in visitor.ask("/ui/frames/1/cameras").text
     sheet = visitor.ask("/ui/frames/1/staggered").text

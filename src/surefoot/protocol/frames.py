@@ -17,7 +17,7 @@ class FramesQuery(msgspec.Struct, forbid_unknown_fields=True):
     """The query for a page of a step's frames."""
 
     at: _Number | None = None
-    """The number to start at, or the next one that the step has. The default is the step's end."""
+    """The number to start at. By default, the page is the first one, or the last if `backwards`."""
     image: Annotated[int, Meta(ge=0, le=1 << 53)] | None = None
     """Which of the images with that number to start at, counting from 0."""
     backwards: bool = False

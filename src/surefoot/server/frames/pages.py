@@ -10,7 +10,7 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.selection import without_vacant
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.frames import Frame, FramesPage, FramesQuery
-from surefoot.server.frames.step_images import StepImages
+from surefoot.server.frames.step_images import ResultImages, StepImages
 
 _BEYOND_ALL_NUMBERS = 1 << 60
 
@@ -18,11 +18,11 @@ _BEYOND_ALL_NUMBERS = 1 << 60
 class _Walker:
     """Walks through a step's frames. A direction is 1 for upwards, and -1 for downwards."""
 
-    def __init__(self, ledger: LedgerReader, step: StepRow) -> None:
+    def __init__(self, ledger: LedgerReader, step: StepRow, images: ResultImages) -> None:
         self._ledger = ledger
         self._step = step
         self._items = ledger.specs.step(step.id).items
-        self.images = StepImages(ledger, step)
+        self.images = StepImages(ledger, step, images)
 
     def _numbers(self, start: int, direction: int) -> Iterator[int]:
         if numbering := self._items.numbering:
@@ -51,8 +51,10 @@ class _Walker:
         return next(islice(self.frames(frame.number, frame.image, direction), 1, None), None)
 
 
-def page(ledger: LedgerReader, step: StepRow, query: FramesQuery, may_steer: bool) -> FramesPage:
-    walker, items = _Walker(ledger, step), ledger.specs.step(step.id).items
+def page(
+    ledger: LedgerReader, step: StepRow, images: ResultImages, query: FramesQuery, may_steer: bool
+) -> FramesPage:
+    walker, items = _Walker(ledger, step, images), ledger.specs.step(step.id).items
     start, position = query.at, None if query.at is None else items.position(query.at)
     if position is not None and not walker.images.has_number_for_each_frame:
         start = items.number(position)  # Any number in a chunk names the chunk's job.

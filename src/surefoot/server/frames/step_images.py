@@ -12,12 +12,15 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.frames import Frame
 from surefoot.protocol.states import JobState
+from surefoot.server.frames.sized_cache import SizedCache
+from surefoot.spec.batch import StepSpec
 from surefoot.spec.files import File, PathTemplate
 from surefoot.spec.image_files import MAX_THUMBNAILED_BYTES, can_have_thumbnail, is_image
 from surefoot.spec.items import CHUNK_NAMES
 from surefoot.spec.produced_files import ProducedFiles
 
 _RESULTS_SAMPLED = 8
+_FILES_KEPT = 30_000
 _DIGITS = re.compile(r"([0-9]{1,18})")
 _LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9/]*\.\w+\Z")
 
@@ -31,15 +34,34 @@ class Image(NamedTuple):
     """The number in the job's chunk that the image shows, if that is known."""
 
 
-def makes_images(ledger: LedgerReader, step: StepRow) -> bool:
-    """Judge by the declared outputs, and for a directory by the step's first few results."""
-    stored = ledger.specs.step(step.id)
-    if any(is_image(output.path) for output in stored.spec.outputs):
+class ResultImages:
+    """Lists the images among a result's files. A result never changes, so the lists are kept."""
+
+    def __init__(self) -> None:
+        self._kept: SizedCache[ProducedFiles] = SizedCache(
+            _FILES_KEPT, lambda made: 1 + len(made.files)
+        )
+
+    def of(self, ledger: LedgerReader, result: int) -> ProducedFiles:
+        if (made := self._kept.get(result)) is None:
+            images = (file for file in ledger.results.files(result) if is_image(file.path))
+            made = ProducedFiles(sorted(images, key=_in_natural_order))
+            self._kept.put(result, made)
+        return made
+
+    def are_made_by(self, ledger: LedgerReader, step: StepRow) -> bool:
+        """Judge by the declared outputs, or else by the step's first few results."""
+        if (declared := declares_images(ledger.specs.step(step.id).spec)) is not None:
+            return declared
+        results = ledger.results.current(step.id, range(step.total), _RESULTS_SAMPLED)
+        return any(self.of(ledger, row.result).files for row in results)
+
+
+def declares_images(spec: StepSpec) -> bool | None:
+    """Return None if the paths cannot tell, because one is a directory or ends in a value."""
+    if any(is_image(output.path) for output in spec.outputs):
         return True
-    if not any(output.path.endswith(("/", "}")) for output in stored.spec.outputs):
-        return False
-    results = ledger.results.current(step.id, range(step.total), _RESULTS_SAMPLED)
-    return any(is_image(f.path) for row in results for f in ledger.specs.result(row.result).files)
+    return None if any(output.path.endswith(("/", "}")) for output in spec.outputs) else False
 
 
 def _in_natural_order(file: File) -> list[str | int]:
@@ -54,7 +76,7 @@ def _is_per_frame(template: PathTemplate) -> bool:
 class _JobImages:
     """The images of one job."""
 
-    def __init__(self, ledger: LedgerReader, job: JobRange) -> None:
+    def __init__(self, ledger: LedgerReader, job: JobRange, images: ResultImages) -> None:
         stored, position = ledger.specs.step(job.step.id), job.positions.start
         self.address = stored.address(position)
         self.state = job_queries.jobs(ledger, job, 1)[0].status.state
@@ -65,7 +87,7 @@ class _JobImages:
         self._templates = [] if is_placeholder else stored.jobs.files.outputs
         self._named = stored.jobs.named(position)
         results = list(ledger.results.current(job.step.id, job.positions, 1))
-        self._made = ledger.specs.result(results[0].result) if results else ProducedFiles([])
+        self._made = images.of(ledger, results[0].result) if results else ProducedFiles([])
         self._shared = self._shared_images()
 
     def written(self, frame: int) -> str:
@@ -90,10 +112,9 @@ class _JobImages:
     def _declared(self, template: PathTemplate, named: dict[str, str]) -> Iterator[Image]:
         for path in template.texts(named, None):
             if path.endswith("/"):
-                files = (file for file in self._made.at(path) if is_image(file.path))
-                yield from (Image(f.path, f) for f in sorted(files, key=_in_natural_order))
+                yield from (Image(file.path, file) for file in self._made.at(path) if file.digest)
             elif is_image(path):
-                yield Image(path, next((f for f in self._made.at(path) if f.digest), None))
+                yield Image(path, next((f for f in self._made.at(path) if f.path == path), None))
 
     def _shared_images(self) -> dict[int | None, list[Image]]:
         """Group by frame the images whose declared paths are the same for a whole chunk."""
@@ -128,11 +149,13 @@ def _frames_in_names(images: list[Image], chunk: range) -> list[int] | None:
 class StepImages:
     """Looks up a step's images by number. Each job is read once."""
 
-    def __init__(self, ledger: LedgerReader, step: StepRow) -> None:
+    def __init__(self, ledger: LedgerReader, step: StepRow, images: ResultImages) -> None:
         self._ledger = ledger
         stored = ledger.specs.step(step.id)
         self._items = stored.items
-        self._job_at = cache(lambda at: _JobImages(ledger, JobRange(step, range(at, at + 1))))
+        self._job_at = cache(
+            lambda at: _JobImages(ledger, JobRange(step, range(at, at + 1)), images)
+        )
         self.is_numbered_by_range = self._items.numbering is not None
         self.has_number_for_each_frame = (
             self.is_numbered_by_range

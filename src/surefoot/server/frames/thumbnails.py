@@ -4,7 +4,6 @@ import asyncio
 import logging
 import subprocess
 import sys
-from collections import OrderedDict
 from hashlib import sha256
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -13,6 +12,7 @@ from typing import IO
 from surefoot.errors import BadInput, NotFound, TooLarge
 from surefoot.home import Home
 from surefoot.server.daemon_threads import in_daemon_thread
+from surefoot.server.frames.sized_cache import SizedCache
 from surefoot.spec.image_files import MAX_THUMBNAILED_BYTES
 from surefoot.spec.units import format_bytes
 from surefoot.storage.local.files import Damaged
@@ -33,25 +33,19 @@ class Thumbnails:
         self._home = home
         self._object_store = object_store
         self._slots = asyncio.Semaphore(_AT_ONCE)
-        self._kept: OrderedDict[tuple[str, int], bytes] = OrderedDict()
-        self._kept_bytes = 0
+        self._kept: SizedCache[bytes] = SizedCache(_KEPT_BYTES, len)
 
     async def get(self, digest: str, side: int) -> bytes:
         """Return a WebP image whose longest side has at most `side` pixels."""
         key = digest, side
-        if key not in self._kept:
-            async with self._slots:
-                # Another request may have made the thumbnail while this one waited.
-                if key not in self._kept:
-                    self._keep(key, await in_daemon_thread(lambda: self._make(digest, side)))
-        self._kept.move_to_end(key)
-        return self._kept[key]
-
-    def _keep(self, key: tuple[str, int], thumbnail: bytes) -> None:
-        self._kept_bytes += len(thumbnail) - len(self._kept.pop(key, b""))
-        while self._kept and self._kept_bytes > _KEPT_BYTES:
-            self._kept_bytes -= len(self._kept.popitem(last=False)[1])
-        self._kept[key] = thumbnail
+        if thumbnail := self._kept.get(key):
+            return thumbnail
+        async with self._slots:
+            # Another request may have made the thumbnail while this one waited.
+            if not (thumbnail := self._kept.get(key)):
+                thumbnail = await in_daemon_thread(lambda: self._make(digest, side))
+                self._kept.put(key, thumbnail)
+            return thumbnail
 
     def _make(self, digest: str, side: int) -> bytes:
         try:

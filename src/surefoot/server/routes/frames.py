@@ -1,19 +1,18 @@
 """The routes behind the contact sheet: the steps that make images, their frames, and thumbnails."""
 
-from functools import partial
-
 from starlette.requests import Request
 from starlette.responses import Response
 
 from surefoot.errors import BadInput, NotFound
 from surefoot.ledger import job_queries
-from surefoot.ledger.addresses import Scope
+from surefoot.ledger.addresses import JobRange
 from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.frames import FramesPage, FramesQuery, ImageStep, ThumbnailQuery
 from surefoot.protocol.queries import AddressQuery
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.frames import pages
-from surefoot.server.frames.step_images import makes_images
+from surefoot.server.frames.step_images import ResultImages, declares_images
 from surefoot.server.frames.thumbnails import Thumbnails
 from surefoot.server.http.bodies import as_json, query_of
 from surefoot.server.http.endpoint import Endpoint
@@ -30,6 +29,7 @@ class FrameApi:
     def __init__(self, view: ReadView, thumbnails: Thumbnails) -> None:
         self._view = view
         self._thumbnails = thumbnails
+        self._images = ResultImages()
 
     def endpoints(self) -> list[Endpoint]:
         return [
@@ -57,11 +57,29 @@ class FrameApi:
         ]
 
     async def _image_steps(self, request: Request) -> Response:
-        ledger = self._view.ledger
-        return as_json(_image_steps(ledger, scope_of(request, ledger)))
+        parts = scope_of(request, self._view.ledger).parts[:_STEPS_SEARCHED]
+        steps = {part.step.id: part.step for part in parts}.values()
+
+        def find(ledger: LedgerReader) -> Response:
+            found = (step for step in steps if self._images.are_made_by(ledger, step))
+            return as_json([_image_step(ledger, step) for step in found])
+
+        # Reading a result can take long, because a directory may hold any number of files.
+        if any(declares_images(self._view.ledger.specs.step(s.id).spec) is None for s in steps):
+            return await self._view.on_snapshot(find)
+        return find(self._view.ledger)
 
     async def _frames(self, request: Request) -> Response:
-        return await self._view.on_snapshot(partial(_frames, request))
+        query = query_of(request, FramesQuery)
+
+        def find(ledger: LedgerReader) -> Response:
+            scope = scope_of(request, ledger)
+            if len(scope.parts) > 1:
+                raise BadInput(f"frames belong to one step, but {scope.address} has several steps.")
+            may_steer = permissions_of(request, ledger).controls(scope.batch.project)
+            return as_json(pages.page(ledger, scope.parts[0].step, self._images, query, may_steer))
+
+        return await self._view.on_snapshot(find)
 
     async def _thumbnail(self, request: Request) -> Response:
         digest, size = digest_in(request), query_of(request, ThumbnailQuery).size
@@ -74,21 +92,6 @@ class FrameApi:
         return Response(thumbnail, media_type="application/octet-stream")
 
 
-def _image_steps(ledger: LedgerReader, scope: Scope) -> list[ImageStep]:
-    parts = {part.step.id: part for part in scope.parts[:_STEPS_SEARCHED]}
-    return [
-        ImageStep(
-            f"{scope.batch.id}/{part.step.name}", job_queries.step_status(ledger, [part]).counts
-        )
-        for part in parts.values()
-        if makes_images(ledger, part.step)
-    ]
-
-
-def _frames(request: Request, ledger: LedgerReader) -> Response:
-    scope = scope_of(request, ledger)
-    if len(scope.parts) > 1:
-        raise BadInput(f"frames belong to one step, but {scope.address} has several steps.")
-    may_steer = permissions_of(request, ledger).controls(scope.batch.project)
-    query = query_of(request, FramesQuery)
-    return as_json(pages.page(ledger, scope.parts[0].step, query, may_steer))
+def _image_step(ledger: LedgerReader, step: StepRow) -> ImageStep:
+    status = job_queries.step_status(ledger, [JobRange(step, range(step.total))])
+    return ImageStep(f"{step.batch}/{step.name}", status.counts)

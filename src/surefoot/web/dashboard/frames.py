@@ -1,6 +1,8 @@
 """The contact sheet of a step that makes images, the large view of one frame, and thumbnails."""
 
 import textwrap
+from functools import partial
+from typing import Annotated, Literal
 from urllib.parse import urlencode
 
 import msgspec
@@ -23,12 +25,19 @@ from surefoot.web.rendering import render
 # A digest names one content for ever, and a frame that is redone gets a new digest.
 _KEPT_BY_BROWSER = {"Cache-Control": "private, max-age=604800, immutable"}
 _PLACEHOLDER_COLUMNS = 26
+_Unit = Literal["frame", "job", "image"]
+"""What the numbers on a sheet count. A step with only one job counts that job's images."""
 
 
 class _Place(msgspec.Struct):
     at: int | None = None
     image: int | None = None
     backwards: bool = False
+
+
+class _ImageChoice(msgspec.Struct):
+    nth: Annotated[int, msgspec.Meta(ge=1)] | None = None
+    """In a step with one job, which of the job's images to go to, counting from 1."""
 
 
 class Links:
@@ -56,9 +65,9 @@ class Links:
         return self._to("frame", frame)
 
 
-def label(frame: Frame, is_numbered_by_range: bool) -> str:
+def label(unit: _Unit, frame: Frame) -> str:
     values = frame.values
-    if is_numbered_by_range:
+    if unit == "frame":
         return (
             f"Frame {values['i']}"
             if "i" in values
@@ -66,7 +75,8 @@ def label(frame: Frame, is_numbered_by_range: bool) -> str:
         )
     hidden = CHUNK_NAMES[2:] if values.keys() >= set(CHUNK_NAMES) else ()
     named = (f"{name}={shell_word(value)}" for name, value in values.items() if name not in hidden)
-    return " ".join([f"Job {frame.number}", *named])
+    name = f"Job {frame.number}" if unit == "job" else f"Image {frame.image + 1}"
+    return " ".join([name, *named])
 
 
 async def image_steps(context: RequestContext, status: Status) -> list[ImageStep]:
@@ -79,7 +89,12 @@ def _refresh_seconds(status: Status) -> int:
 
 async def _page(context: RequestContext, template: str, status: Status, limit: int) -> Response:
     place, step = context.query(_Place), f"{status.id}/{status.steps[0].name}"
+    if nth := context.query(_ImageChoice).nth:
+        place = _Place(at=1, image=nth - 1)
     page = await context.api.get(f"frames/{step}", FramesPage, **asdict(place), limit=limit)
+    unit: _Unit = "job" if status.total > 1 else "image"
+    if page.is_numbered_by_range:
+        unit = "frame"
     return context.page(
         template,
         _refresh_seconds(status),
@@ -88,7 +103,8 @@ async def _page(context: RequestContext, template: str, status: Status, limit: i
         page=page,
         place=place,
         links=Links(step, context.request.query_params.get("selected", "")),
-        label=lambda frame: label(frame, page.is_numbered_by_range),
+        unit=unit,
+        label=partial(label, unit),
     )
 
 
@@ -96,9 +112,10 @@ async def sheet(context: RequestContext) -> Response:
     status = await context.api.get(f"status/{context.path_param('address')}", Status)
     if (number := parse_address(context.path_param("address")).job) is not None:
         return RedirectResponse(f"/ui/frames/{status.id}/{status.steps[0].name}?at={number}", 303)
-    if len(status.steps) == 1:
-        return await _page(context, "frames", status, FRAMES_PER_PAGE)
     steps = await image_steps(context, status)
+    # What a step puts in a directory is not known until one of its jobs has a result.
+    if len(status.steps) == 1 and (steps or not status.counts.succeeded):
+        return await _page(context, "frames", status, FRAMES_PER_PAGE)
     if len(steps) == 1:
         return RedirectResponse(f"/ui/frames/{steps[0].address}", 303)
     return context.page("image_steps", _refresh_seconds(status), status=status, steps=steps)
