@@ -39,6 +39,7 @@ def test_a_value_with_a_space_needs_no_quotes_and_may_have_any(typed):
         ("flags=--rate=1 --depth=2 sum=a=b", ["flags=--rate=1 --depth=2", "sum=a=b"]),
         ("sum = a=b", ["sum=a=b"]),
         ('flags="a=1 b=2"', ["flags=a=1 b=2"]),
+        ("Sample ID=s 7 read-1=a 2=b", ["Sample ID=s 7", "read-1=a", "2=b"]),
         ("note= i=1", ["note=", "i=1"]),
     ],
 )
@@ -50,7 +51,8 @@ def test_whatever_a_page_prints_as_values_can_be_pasted():
     pieces = [*"ab =,;'\"\\$\n\t\x1b\u201c\u2019\u202e\udcff{}é", " b=", "'\\''", "\\x41"]
     chosen = random.Random(1)
     for _ in range(1000):
-        named = {name: "".join(chosen.choices(pieces, k=chosen.randrange(6))) for name in "abc"}
+        names = chosen.sample(["a", "1", "read-2", "Sample ID", "owner's", "%"], 3)
+        named = {name: "".join(chosen.choices(pieces, k=chosen.randrange(6))) for name in names}
         assert parse_filter(values(named)) == [f"{name}={each}" for name, each in named.items()]
 
 

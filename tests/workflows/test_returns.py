@@ -6,7 +6,7 @@ import re
 from surefoot.protocol import link
 from surefoot.protocol.states import Reason
 from surefoot.server.nodes.job_returns import save_returns
-from surefoot.spec.limits import MAX_JOBS_SORTED_ON_A_PAGE, MAX_RETURN_BYTES
+from surefoot.spec.limits import MAX_RETURN_BYTES
 from tests.support.harness import gate, kill, until
 from tests.support.visitor import Visitor
 
@@ -30,12 +30,12 @@ def test_a_sweep_becomes_a_sorted_table_in_a_terminal_a_spreadsheet_and_the_dash
     visitor = Visitor(sf.json("ui")["url"])
     listed = visitor.ask("/ui/jobs/1?sort=returns.loss").text
     assert re.findall(r'id="job-1/main/(\d)"', listed) == ["3", "4", "1", "2"]
-    assert 'aria-sort="ascending"><a href="/ui/jobs/1?sort=-returns.loss">loss' in listed
+    assert 'aria-sort="ascending"><a href="/ui/jobs/1?sort=-returns.loss#table">loss' in listed
     for page in (listed, visitor.ask("/ui/b/1/main/1").text):
         assert r"&lt;b&gt;\xff" in page
-    assert "none of these jobs has" in visitor.ask("/ui/jobs/1?sort=nothing").text
-    sf.detach("--range", f"0-{MAX_JOBS_SORTED_ON_A_PAGE}", "--gpus", 99, "--", "true")
-    assert "surefoot jobs 2 --sort i" in visitor.ask("/ui/jobs/2?sort=i").text
+    assert "None of these jobs has" in visitor.ask("/ui/jobs/1?sort=nothing").text
+    sf.detach("--range", "0-5000", "--gpus", 99, "--", "true")
+    assert re.search(r'id="job-2/main/(\d+)"', visitor.ask("/ui/jobs/2?sort=-i").text)[1] == "5000"
     second_page = visitor.ask("/ui/jobs/2?sort=-i&where=i%3D1-150&cursor=100").text
     assert re.findall(r'id="job-2/main/(\d+)"', second_page) == [str(n) for n in range(50, 0, -1)]
 

@@ -14,7 +14,7 @@ from surefoot.client.job_columns import JobOrder, cell
 from surefoot.protocol import codec
 from surefoot.protocol.selection import SelectedJob
 from surefoot.protocol.views import JobView
-from surefoot.spec.csv_escape import number_or_text, write_csv
+from surefoot.spec.csv_escape import value_for_csv, write_csv
 from surefoot.spec.returns import format_progress
 from surefoot.spec.text import printable, shortened
 from surefoot.spec.units import format_bytes, format_seconds
@@ -80,16 +80,12 @@ def _print_for_programs(jobs: Iterable[JobView], order: JobOrder, as_csv: bool) 
 
 
 def _print_csv(jobs: Iterable[JobView], columns: list[str]) -> None:
-    rows = ([_for_csv(cell(job, column)) for column in columns] for job in jobs)
+    rows = ([value_for_csv(cell(job, column)) for column in columns] for job in jobs)
     text = io.TextIOWrapper(sys.stdout.buffer, "utf-8", newline="")
     try:
         write_csv(text, chain([[*map(printable, columns)]], rows))
     finally:
         text.detach()
-
-
-def _for_csv(value: object) -> object:
-    return number_or_text(printable(value)) if isinstance(value, str) else value
 
 
 def _print_table(jobs: Iterator[JobView], sorted_by: list[str]) -> None:

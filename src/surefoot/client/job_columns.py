@@ -4,14 +4,11 @@ from collections.abc import Callable, Iterable, Sequence
 from decimal import Decimal
 
 from surefoot.errors import BadInput
+from surefoot.protocol.job_tables import RETURNS, VALUES
 from surefoot.protocol.selection import SelectedJob
 from surefoot.protocol.views import JobView
-from surefoot.spec.returns import number_in
+from surefoot.spec.returns import Cell, sort_value
 from surefoot.spec.text import quoted, suggestion
-
-Cell = str | int | float | None
-"""One job's value in one column. It is None if the job has no such value."""
-_RETURNS, _VALUES = "returns.", "values."
 
 
 def _of_last_attempt(name: str) -> Callable[[JobView], Cell]:
@@ -55,9 +52,9 @@ def cell(job: JobView, column: str) -> Cell:
     if column in _OF_SELECTED_JOBS and isinstance(job, SelectedJob):
         value: Cell = getattr(job, column)
         return value
-    if column.startswith(_RETURNS):
-        return job.returns.get(column.removeprefix(_RETURNS))
-    return job.values.get(column.removeprefix(_VALUES))
+    if column.startswith(RETURNS):
+        return job.returns.get(column.removeprefix(RETURNS))
+    return job.values.get(column.removeprefix(VALUES))
 
 
 class Columns:
@@ -78,16 +75,16 @@ class Columns:
         """List the columns. An item value has a prefix only if its own name means another one."""
         fields = (*_ALL_FIELDS, *self._more_fields)
         values = (
-            _VALUES + name if name in fields or name.startswith((_RETURNS, _VALUES)) else name
+            VALUES + name if name in fields or name.startswith((RETURNS, VALUES)) else name
             for name in self._values
         )
-        return [*_FIELDS, *self._more_fields, *values, *(_RETURNS + name for name in self._returns)]
+        return [*_FIELDS, *self._more_fields, *values, *(RETURNS + name for name in self._returns)]
 
     def why_unknown(self, column: str) -> str | None:
         known = [*self.names(), *_ONLY_FOR_SORTING]
-        if column in known or column in (_VALUES + name for name in self._values):
+        if column in known or column in (VALUES + name for name in self._values):
             return None
-        advice = suggestion(_RETURNS + column if column in self._returns else column, known)
+        advice = suggestion(RETURNS + column if column in self._returns else column, known)
         if (
             name := _NAMES_OF_HEADINGS.get(column.upper())
         ) in known and column not in self._returns:
@@ -114,22 +111,22 @@ class JobOrder:
     @property
     def returned_names(self) -> list[str]:
         """The names of the returns that the jobs are sorted by."""
-        columns = (column for column, _ in self._columns if column.startswith(_RETURNS))
-        return [column.removeprefix(_RETURNS) for column in columns]
+        columns = (column for column, _ in self._columns if column.startswith(RETURNS))
+        return [column.removeprefix(RETURNS) for column in columns]
 
     def add(self, job: JobView) -> None:
         self.seen.add(job)
         self._count += 1
         for (column, _), keys in zip(self._columns, self._keys, strict=True):
             # As text, job 10 would come before job 2. Jobs are added in their natural order.
-            keys.append(_key(self._count if column == "job" else cell(job, column)))
+            keys.append(sort_value(self._count if column == "job" else cell(job, column)))
 
     def check(self) -> list[str]:
         """Refuse a column that no job has, but only warn of a return, which may yet be written."""
         warnings = []
         for column, _ in self._columns:
             if self._count and (problem := self.seen.why_unknown(column)):
-                if not column.startswith(_RETURNS):
+                if not column.startswith(RETURNS):
                     raise BadInput(problem)
                 warnings.append(problem)
         return warnings
@@ -146,12 +143,3 @@ class JobOrder:
                 *(at for at in order if keys[at] is None),
             ]
         return order
-
-
-def _key(value: Cell) -> Decimal | str | None:
-    if not isinstance(value, str):
-        return None if value is None else Decimal(value)
-    number = number_in(value)
-    if number is None:
-        return value or None
-    return None if number.is_nan() else number

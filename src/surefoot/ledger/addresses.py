@@ -1,7 +1,7 @@
 """Resolve an address, such as `12/align/7`, to the batch, steps and jobs that it covers."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from surefoot.core.model.intervals import Intervals
@@ -14,7 +14,7 @@ from surefoot.protocol.addresses import parse_address, parse_where
 from surefoot.spec.edges import runs_of
 from surefoot.spec.items import CHUNK_NAMES, Table
 from surefoot.spec.ranges import Frames
-from surefoot.spec.text import counted, quoted, suggestion
+from surefoot.spec.text import counted, near_miss, printable, quoted, shortened, suggestion
 
 _MAX_PIECES = 100_000
 
@@ -108,6 +108,20 @@ def with_numbers(ledger: LedgerReader, scope: Scope, text: str) -> Scope:
     return scope._replace(parts=parts, is_filtered=True)
 
 
+def with_jobs(ledger: LedgerReader, scope: Scope, addresses: Iterable[str]) -> Scope:
+    """Keep the jobs that are named by `addresses`, all of which must be in the scope's batch."""
+    named: defaultdict[int, Intervals] = defaultdict(Intervals)
+    for text in addresses:
+        if parse_address(text).batch != scope.batch.id:
+            raise BadInput(f"{quoted(text)} is not in batch {scope.batch.id}.")
+        for step, positions in _resolve(ledger, text).parts:
+            named[step.id].add(positions)
+    parts = [JobRange(s, run) for s, among in scope.parts for run in named[s.id].within(among)]
+    if not parts:
+        raise NotFound(f"{scope.address} has none of these jobs.")
+    return scope._replace(parts=parts, is_filtered=True)
+
+
 def find_batch(ledger: LedgerReader, number: int | None) -> BatchRow:
     if batch := ledger.batches.last() if number is None else ledger.batches.get(number):
         return batch
@@ -162,7 +176,7 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
             found[step.id] = Intervals(_capped(_matching(stored, name, value)))
         parts += (JobRange(step, interval) for interval in found[step.id].within(positions))
     if not parts:
-        hint = "" if name in names or not names else f" {suggestion(name, names)}"
+        hint = "" if name in names else f" {_unknown_name(name, names)}"
         raise NotFound(f"no job of {scope.address} has {quoted(f'{name}={value}')}.{hint}")
     if len(parts) == len(parts[0].positions) == 1:
         address = specs.step(parts[0].step.id).address(parts[0].positions.start)
@@ -170,6 +184,15 @@ def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
     return scope._replace(
         parts=parts, group=None, is_filtered=scope.is_filtered or parts != scope.parts
     )
+
+
+def _unknown_name(name: str, names: Collection[str]) -> str:
+    if not names:
+        return "Its jobs have no values."
+    likely = near_miss(name, names)
+    guess = f" Did you mean {quoted(likely)}?" if likely else ""
+    listed = shortened(printable(", ".join(names)), 1000)
+    return f"No item has a value named {quoted(name)}.{guess} The names are: {listed}."
 
 
 def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:
@@ -181,11 +204,11 @@ def _matching(stored: StoredStep, name: str, value: str) -> Iterator[range]:
         if isinstance(source, Table) and name in source.columns:
             column = source.columns.index(name)
             cells = [stored.row(at, row)[column] for row in range(source.rows)]
-            wanted = {value} if value in cells else set(value.split(","))
+            wanted = _wanted(value, cells)
             for rows in runs_of(row for row, cell in enumerate(cells) if cell in wanted):
                 yield from items.positions(at, rows)
     if (found := items.frames()) and (name == "i" or (items.is_chunked and name in CHUNK_NAMES)):
-        for chunks in _chunks_holding(found[1], Frames(value)):
+        for chunks in _chunks_named(found[1], name, value):
             yield from items.positions(found[0], chunks)
 
 
@@ -193,11 +216,35 @@ def _matching_job_by_job(stored: StoredStep, name: str, value: str) -> Iterator[
     items, found = stored.items, stored.items.frames()
     positions = range(items.total)
     if found and (name == "i" or (items.is_chunked and name in CHUNK_NAMES)):
-        chunks = Intervals(_chunks_holding(found[1], Frames(value)))
+        chunks = Intervals(_chunks_named(found[1], name, value))
         return runs_of(at for at in positions if items.index(at, found[0]) in chunks)
     cells = [stored.jobs.values(at).get(name) for at in positions] if name in items.names else []
-    wanted = {value} if value in cells else set(value.split(","))
+    wanted = _wanted(value, cells)
     return runs_of(at for at, cell in enumerate(cells) if cell in wanted)
+
+
+def _wanted(value: str, cells: Iterable[str | None]) -> set[str]:
+    """Return the cells that `value` means: itself, or else each entry of a list with commas.
+
+    A phone turns an apostrophe into a curly one, and people put a space after a comma. Both are
+    forgiven, but only if no cell is exactly as it was typed.
+    """
+    known = set(cells)
+
+    def spelling(text: str) -> str | None:
+        spellings = (text, text.strip(), text.strip().replace("\u2019", "'"))
+        return next((each for each in spellings if each in known), None)
+
+    if (whole := spelling(value)) is not None:
+        return {whole}
+    return {each for each in map(spelling, value.split(",")) if each is not None}
+
+
+def _chunks_named(frames: Frames, name: str, value: str) -> Iterator[range]:
+    if name != "step":
+        return _chunks_holding(frames, Frames(value))
+    steps = {each.strip() for each in value.split(",")}
+    return _capped(chunks for step, chunks in frames.chunks_by_step() if str(step) in steps)
 
 
 def _chunks_holding(frames: Frames, wanted: Frames) -> Iterator[range]:

@@ -23,6 +23,7 @@ from surefoot.spec.text import from_bytes
 _STATES = list(JobState)
 _STEPS_APART = 8
 _NOTES_SHOWN = 10
+_RESULTS_CHECKED_FOR_RETURNS = 100
 _STOPPED_BY_A_USER = (Reason.OMITTED, Reason.CANCELLED, Reason.SKIPPED)
 
 
@@ -55,6 +56,9 @@ def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
     steps = [step_status(ledger, parts) for parts in by_step]
     counts = Counts(*(sum(getattr(s.counts, state) for s in steps) for state in _STATES))
     rows = [parts[0].step for parts in by_step]
+    returning = ledger.job_figures.steps_with_returns(rows, _RESULTS_CHECKED_FOR_RETURNS)
+    for row, step in zip(rows, steps, strict=True):
+        step.has_returns = row.id in returning
     publishing = sum(_publishing(ledger, parts) for parts in by_step if parts[0].step.publishing)
     deciding = [row for row, s in zip(rows, steps, strict=True) if s.counts.unfinished]
     cancelled = _was_cancelled_whole(scope, rows) and all(row.stopped for row in deciding)
@@ -112,6 +116,16 @@ def hidden_positions(ledger: LedgerReader, step: StepRow) -> int:
     """Count the vacant positions that are not shown as jobs."""
     vacant = ledger.jobs.count_vacant(step.id) if step.omitted else 0
     return vacant if vacant < step.total else 0
+
+
+def count_omitted(ledger: LedgerReader, part: JobRange) -> dict[Reason, int]:
+    """Count the omitted jobs by their reason."""
+    hides_vacant = hidden_positions(ledger, part.step) > 0
+    return {
+        row.reason: row.count
+        for row in ledger.jobs.count_omitted(part.step.id, part.positions)
+        if row.reason and not (hides_vacant and JobStatus(row.state, row.reason) in VACANT)
+    }
 
 
 def _recount(ledger: LedgerReader, parts: list[JobRange]) -> tuple[Counts, int]:

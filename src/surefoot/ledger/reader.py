@@ -13,6 +13,7 @@ from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
 from surefoot.ledger.tables.identities import IdentityReads
 from surefoot.ledger.tables.job_actions import JobActionReads
+from surefoot.ledger.tables.job_figures import JobFigureReads
 from surefoot.ledger.tables.job_resources import JobResourceReads
 from surefoot.ledger.tables.jobs import JobReads
 from surefoot.ledger.tables.late_items import LateItemReads
@@ -51,6 +52,7 @@ class LedgerReader:
         self.checkpoints = CheckpointReads(database)
         self.declared_files = DeclaredFileReads(database)
         self.job_actions = JobActionReads(database)
+        self.job_figures = JobFigureReads(database)
         self.job_resources = JobResourceReads(database)
         self.late_items = LateItemReads(database)
         self.jobs = JobReads(database)

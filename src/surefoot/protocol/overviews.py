@@ -67,6 +67,16 @@ class Grid(msgspec.Struct):
     cells: list[Cell]
 
 
+class Progress(msgspec.Struct):
+    """How far the running jobs of a step have got, among those that return `progress`."""
+
+    jobs: int
+    """How many jobs the average is over. Only the first running jobs of a very wide batch count."""
+    average: float
+    first: dict[str, float]
+    """The progress of the first few jobs, by address."""
+
+
 class StepOverview(msgspec.Struct, kw_only=True):
     """One step's dependencies, settings, usage and job states."""
 
@@ -81,6 +91,9 @@ class StepOverview(msgspec.Struct, kw_only=True):
     """The usage of the step's attempts that have ended."""
     grid: Grid | None
     """In a batch with many steps, only the steps that most need attention have a grid."""
+    progress: Progress | None = None
+    omitted: dict[Reason, int] = {}
+    """The number of omitted jobs for each reason. Only the first steps with any are counted."""
 
 
 class Sample(msgspec.Struct, array_like=True, gc=False):

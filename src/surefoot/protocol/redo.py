@@ -14,6 +14,8 @@ class RedoQuery(AddressQuery):
 
     numbers: Annotated[str, Meta(max_length=50_000)] = ""
     """The numbers that name jobs of one step in their addresses, as a range such as `10-20,35`."""
+    jobs: Annotated[str, Meta(max_length=50_000)] = ""
+    """The addresses of jobs of any of the batch's steps, separated by commas."""
 
 
 class RedoneStep(msgspec.Struct, kw_only=True):

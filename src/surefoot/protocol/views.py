@@ -94,6 +94,8 @@ class StepStatus(msgspec.Struct, kw_only=True):
     counts: Counts
     submitter: str | None = None
     """The user who submitted the step. With `--into`, that need not be the batch's owner."""
+    has_returns: bool = False
+    """True if a job of the step has returned something."""
 
 
 class Status(msgspec.Struct, kw_only=True):

@@ -47,6 +47,7 @@ from surefoot.server.routes.direct_transfers import DirectTransferApi
 from surefoot.server.routes.doctor import doctor_endpoint
 from surefoot.server.routes.files import FileApi
 from surefoot.server.routes.frames import FrameApi
+from surefoot.server.routes.job_tables import JobTableApi
 from surefoot.server.routes.logins import LoginApi
 from surefoot.server.routes.maintenance import MaintenanceApi
 from surefoot.server.routes.nodes import NodeApi
@@ -128,6 +129,7 @@ class Api:
             SelectionApi(view, commits, status_service),
             CallApi(view, commits, shutdown),
             OverviewApi(home, view, status_service, self.throughputs),
+            JobTableApi(home, view, status_service),
             DocumentApi(view, status_service),
             WorkflowApi(home, view, commits, admission, batches.submit, frontends.planner_command),
             self.browsers,

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
+from surefoot.spec.text import printable
+
 # A spreadsheet would drop the zeros of 007, and would round an integer of more than 15 digits.
 _PLAIN_NUMBER = r"-?(?:(?:0|[1-9][0-9]{0,14})(?:\.[0-9]+)?|\.[0-9]+)(?:[eE][-+]?[0-9]{1,3})?"
 
@@ -16,6 +18,11 @@ class Unescaped(str):
 def number_or_text(text: str) -> str:
     """Let a spreadsheet calculate with a user's value if it is a plain number, such as -0.5."""
     return Unescaped(text) if re.fullmatch(_PLAIN_NUMBER, text) else text
+
+
+def value_for_csv(value: object) -> object:
+    """Prepare an item's value or a return, which may have any bytes, for `write_csv`."""
+    return number_or_text(printable(value)) if isinstance(value, str) else value
 
 
 def _cell(value: object) -> object:

@@ -24,8 +24,10 @@ MAX_MODULE_DEPTH = 20
 # A job's names and their latest values, together. The file may also hold many earlier values.
 MAX_RETURN_BYTES = 16 << 10
 MAX_RETURN_FILE_BYTES = 1 << 30
-# The dashboard reads every job of a list in order to sort it.
-MAX_JOBS_SORTED_ON_A_PAGE = 5000
+# To show a page of a sorted table, the server holds the sort keys of all the jobs before the page.
+MAX_TABLE_DEPTH = 100_000
+# Submitting a billion jobs costs nothing, but reading the item of each would take hours.
+MAX_NEVER_RUN_JOBS_READ = 2_000_000
 # The server parses a sheet or a list that a step makes, and holds it in memory.
 MAX_MADE_SHEET_BYTES = 64 << 20
 # A file up to this size is stored at submission, and is sent whole in one request.

@@ -81,6 +81,13 @@ class Frames:
         )
         return merge(*runs, reverse=direction < 0)
 
+    def chunks_by_step(self) -> Iterator[tuple[int, range]]:
+        """Yield the indexes of consecutive chunks, with the distance between their numbers."""
+        for at, block in enumerate(self._blocks):
+            first, before_run = self._chunks_before_block[at], self._chunks_before_run[at]
+            # The runs of a block are cut from one run, so they all have its step.
+            yield block.runs[0].step, range(first, first + block.repeats * before_run[-1])
+
     def as_one_run(self) -> range | None:
         (first, *others) = self._blocks
         return first.runs[0] if not others and len(first.runs) == first.repeats == 1 else None

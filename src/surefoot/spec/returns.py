@@ -4,14 +4,26 @@ import re
 from collections.abc import Mapping
 from decimal import Decimal
 
+Cell = str | int | float | None
+"""One job's value in one column of a table. It is None if the job has no such value."""
 RETURN_VARIABLE = "SUREFOOT_RETURN"
-_NUMBER = r"(?i)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,9})?|inf|infinity|nan)"
+_NUMBER = re.compile(r"(?ai)[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,9})?|inf|infinity|nan)")
 
 
 def number_in(text: str) -> Decimal | None:
     """Return the number that a value spells, which may be NaN, or None if it is other text."""
     text = text.strip()
-    return Decimal(text) if len(text) < 1000 and re.fullmatch(_NUMBER, text, re.ASCII) else None
+    return Decimal(text) if len(text) < 1000 and _NUMBER.fullmatch(text) else None
+
+
+def sort_value(cell: Cell) -> Decimal | str | None:
+    """Return the number or the text by which a cell is sorted, or None if it is empty or NaN."""
+    if not isinstance(cell, str):
+        return None if cell is None else Decimal(cell)
+    number = number_in(cell)
+    if number is None:
+        return cell or None
+    return None if number.is_nan() else number
 
 
 def progress_of(returns: Mapping[str, str]) -> float | None:

@@ -54,6 +54,10 @@ def shell_word(text: str) -> str:
     """Quote one word as a person would type it in bash, on one line."""
     if _PLAIN_WORD.fullmatch(text) and not re.search(r"\{.*(,|\.\.).*\}", text):
         return text
+    return in_shell_quotes(text)
+
+
+def in_shell_quotes(text: str) -> str:
     if _CONTROL.search(text):
         return "$'" + printable(text.replace("\\", "\\\\").replace("'", "\\'")) + "'"
     return "'" + text.replace("'", "'\\''") + "'"

@@ -8,11 +8,21 @@ from urllib.parse import quote
 from markupsafe import Markup, escape
 from msgspec.structs import asdict
 
-from surefoot.protocol.views import Counts
+from surefoot.protocol.states import JobState, Reason
+from surefoot.protocol.views import Counts, JobView
 from surefoot.spec.money import format_money
-from surefoot.spec.text import from_bytes, printable, shell_word
+from surefoot.spec.text import from_bytes, in_shell_quotes, printable, shell_word
+from surefoot.web.value_filter import PLAIN_NAME
 
 ORDER = ("succeeded", "failed", "cancelled", "skipped", "omitted", "running", "ready", "waiting")
+_OMISSIONS = {
+    Reason.OMITTED: "omitted by a user",
+    Reason.CONDITION_FALSE: "the step's condition is false",
+    Reason.UPSTREAM_OMITTED: "a required job was omitted",
+    Reason.NO_ROWS: "the step has no items",
+    Reason.ITEM_NOT_MADE: "the item's file was not made",
+    Reason.NO_ITEMS: "there is no item",
+}
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\))")
 _NOT_LAYOUT = re.compile(r"[^\n\t]+")
 
@@ -50,13 +60,30 @@ def main_state(counts: Counts) -> str:
 
 def values(named: Mapping[str, str]) -> str:
     """Write a job's values in full, in a form that `value_filter` and a shell can read."""
-    return " ".join(f"{name}={_filter_word(each)}" for name, each in named.items())
+    return " ".join(_condition(name, each) for name, each in named.items())
 
 
-def _filter_word(value: str) -> str:
-    word = shell_word(value)
+def _condition(name: str, value: str) -> str:
+    if not re.fullmatch(PLAIN_NAME, name):
+        return in_shell_quotes(f"{name}={value}")
     # In a filter, a bare comma before the next name only separates the two conditions.
-    return f"'{word}'" if word.endswith(",") else word
+    return f"{name}={in_shell_quotes(value) if value.endswith(',') else shell_word(value)}"
+
+
+def omission_in_words(reason: Reason) -> str:
+    return _OMISSIONS.get(reason) or reason.replace("_", " ")
+
+
+def reason_in_words(job: JobView) -> str:
+    """Say in a few words why a job is in its state, unless the state says it all."""
+    if job.reason is None:
+        return ""
+    if job.state is JobState.OMITTED:
+        return omission_in_words(job.reason)
+    words = "" if job.reason.value == job.state.value else job.reason.replace("_", " ")
+    if job.result and job.reason in (Reason.EXIT_CODE, Reason.SIGNAL):
+        return f"{words} {job.result.exit_code or job.result.signal}"
+    return words
 
 
 def money(millionths: int) -> str:

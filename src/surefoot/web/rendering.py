@@ -51,8 +51,10 @@ def _environment() -> jinja2.Environment:
         "linked": formatting.linked,
         "moment": formatting.moment,
         "money": formatting.money,
+        "omission_in_words": formatting.omission_in_words,
         "percent": returns.format_progress,
         "rate": formatting.rate,
+        "reason_in_words": formatting.reason_in_words,
         "tally": formatting.tally,
         "values": formatting.values,
     }

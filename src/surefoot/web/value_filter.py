@@ -9,13 +9,16 @@ import re
 from surefoot.errors import BadInput
 from surefoot.spec.text import from_bytes, quoted, to_bytes
 
-_NAME = r"[^\W\d]\w*"
+PLAIN_NAME = r"\w[\w.-]*+"
+"""A name that needs no quotes. The columns of a sheet may have any name."""
 # A phone replaces straight quotes with the curly or angled ones of its owner's language.
 _DOUBLE = '"\u201c\u201d\u201e\u00ab\u00bb'
 _SINGLE = "'\u2018\u2019\u201a"
-_SEPARATOR = rf"[,;]?\s+(?=[{_DOUBLE}{_SINGLE}]?{_NAME}\s*=)"
+_QUOTED_NAME = rf"\$?[{_DOUBLE}{_SINGLE}](?:'\\''|\\'|[^={_DOUBLE}{_SINGLE}])++"
+_SEPARATOR = rf"[,;]?(?<!\s)\s++(?=(?:{PLAIN_NAME}\s*+|{_QUOTED_NAME})=)"
 _END = rf"(?:{_SEPARATOR}|\Z)"
-_START = re.compile(rf"({_NAME})(?:\s+=\s*|=(?!{_SEPARATOR})\s*|=)")
+_NAME = rf"(?!\$?[{_DOUBLE}{_SINGLE}])([^=]*[^=\s])"
+_START = re.compile(rf"{_NAME}(?:\s+=\s*|=(?!{_SEPARATOR})\s*|=)")
 _ESCAPED = re.compile(rf"\$'((?:[^'\\]|\\.)*)'{_END}", re.DOTALL)
 _IN_SHELL_QUOTES = re.compile(rf"'((?:[^']|'\\'')*)'{_END}")
 _IN_OTHER_QUOTES = re.compile(
@@ -23,7 +26,7 @@ _IN_OTHER_QUOTES = re.compile(
 )
 _BARE = re.compile(rf"(.*?){_END}", re.DOTALL)
 _ESCAPES = {b"n": b"\n", b"t": b"\t", b"r": b"\r"}
-_LONGEST_FILTER = 20_000
+_LONGEST_FILTER, _MOST_CONDITIONS = 20_000, 200
 
 
 def parse_filter(text: str) -> list[str]:
@@ -41,13 +44,16 @@ def parse_filter(text: str) -> list[str]:
             value, rest = _take_text(rest[start.end() :])
         else:
             whole, following = _take_text(rest)
-            if not (start := _START.match(whole)):
+            name, equals, value = whole.partition("=")
+            if not name or not equals:
                 raise BadInput(
                     f"{quoted(rest)} is not a filter. Write a name, = and a value, such as "
                     "i=1-5 or city=New York."
                 )
-            name, value, rest = start[1], whole[start.end() :], following
+            name, rest = name.strip(), following
         conditions.append(f"{name}={value}")
+        if len(conditions) > _MOST_CONDITIONS:
+            raise BadInput(f"the filter has more than the limit of {_MOST_CONDITIONS} conditions.")
     return conditions
 
 

@@ -15,3 +15,8 @@ CREATE TABLE step_error (
 -- format. Such jobs are grouped by their reason and their code alone.
 ALTER TABLE job ADD COLUMN error INTEGER NOT NULL DEFAULT 0;
 CREATE INDEX job_by_error ON job (step, reason, code, error, position) WHERE state = 'failed';
+
+-- The table of returns.
+
+-- Tells whether a step has returned anything. A job that returns nothing has no entry.
+CREATE INDEX attempt_with_returns ON attempt (step, position) WHERE returns IS NOT NULL;

@@ -65,6 +65,18 @@ SELECT (position - :start) / :size AS cell, count(*) AS count FROM job
    AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
  GROUP BY 1;
 
+-- name: count_omitted
+SELECT state, reason, sum(jobs) AS count FROM (
+    SELECT state, reason,
+           CASE WHEN stop < :stop THEN stop ELSE :stop END
+           - CASE WHEN start > :start THEN start ELSE :start END AS jobs
+      FROM span WHERE step = :step AND state = 'omitted' AND stop > :start AND start < :stop
+    UNION ALL
+    SELECT state, reason, 1 FROM job
+     WHERE step = :step AND state <> 'succeeded'
+       AND (state, position) >= ('omitted', :start) AND (state, position) < ('omitted', :stop)
+) AS omitted GROUP BY state, reason ORDER BY reason;
+
 -- name: count_vacant
 SELECT coalesce(sum(stop - start), 0) AS count FROM span
  WHERE step = :step AND state = 'omitted' AND reason IN ('no_rows', 'item_not_made', 'no_items');

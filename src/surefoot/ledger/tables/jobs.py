@@ -141,6 +141,10 @@ class JobReads(Tables):
         """Count the positions that have a status in `VACANT`."""
         return self._database.one_value(int, "count_vacant", step=step)
 
+    def count_omitted(self, step: int, positions: range) -> list[StatusCountRow]:
+        """Count the omitted jobs by their reason, whether or not they have a row."""
+        return self._database.all(StatusCountRow, "count_omitted", **bounds(step, positions))
+
     def count_by_status(self, step: int, positions: range) -> list[StatusCountRow]:
         return self._database.all(StatusCountRow, "count_jobs", **bounds(step, positions))
 

@@ -106,11 +106,21 @@ class StatusService:
         ledger, jobs = self._view.ledger, {}
         for record in job_queries.jobs(ledger, part, limit, state):
             job = jobs[record.position] = job_queries.job_view(ledger, part.step.id, record)
-            if job.state is JobState.READY:
-                job.reason = self._why_live_job(part.only(record.position), job).reason
-            elif job.state is JobState.RUNNING and (started_at := job.attempts[-1].started_at):
-                job.elapsed_seconds = round(max(0.0, time.time() - started_at), 3)
+            self.add_live_details(part.only(record.position), job)
         return jobs
+
+    def add_live_details(self, part: JobRange, job: JobView) -> None:
+        """Say why a ready job has not started, or for how long a running job has run.
+
+        `job` may come from a snapshot, and have moved on since.
+        """
+        if job.state is JobState.RUNNING and (started_at := job.attempts[-1].started_at):
+            job.elapsed_seconds = round(max(0.0, time.time() - started_at), 3)
+        elif job.state is JobState.READY:
+            batch = self._view.state.batches.get(part.step.batch)
+            step = batch.by_name.get(part.step.name) if batch else None
+            if step and step.has_status_at(part.positions.start, READY):
+                job.reason = self._why_live_job(part, job).reason
 
     def why(self, scope: Scope, found: Causes, excerpt: Excerpt) -> Why:
         why = self._why(scope, found, excerpt)

@@ -90,14 +90,17 @@ class InternalClient:
 class Relayed(Response):
     """A response that streams an API reply of any length, with different headers."""
 
-    def __init__(self, api: InternalClient, path: str, headers: Mapping[str, str]) -> None:
+    def __init__(
+        self, api: InternalClient, path: str, headers: Mapping[str, str], query: Query | None = None
+    ) -> None:
         super().__init__(headers=headers)
         del self.headers["content-length"]
         self._api = api
         self._path = path
+        self._query = query or {}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def relay(message: Message) -> None:
             await send({**message, "headers": self.raw_headers} if "status" in message else message)
 
-        await self._api.call("GET", self._path, {}, receive, relay)
+        await self._api.call("GET", self._path, self._query, receive, relay)

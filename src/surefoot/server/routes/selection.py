@@ -7,7 +7,14 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from surefoot.errors import BadInput
-from surefoot.ledger.addresses import Scope, find_batch, resolve, whole_batch, with_numbers
+from surefoot.ledger.addresses import (
+    Scope,
+    find_batch,
+    resolve,
+    whole_batch,
+    with_jobs,
+    with_numbers,
+)
 from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.redo import RedoPreview, RedoQuery
 from surefoot.protocol.selection import (
@@ -185,12 +192,14 @@ class SelectionApi:
         return await self._view.on_snapshot(find)
 
     async def _preview_redo(self, request: Request) -> Response:
-        numbers = query_of(request, RedoQuery).numbers
+        query = query_of(request, RedoQuery)
 
         def find(snapshot: LedgerReader) -> Response:
             scope = scope_of(request, snapshot)
-            if numbers:
-                scope = with_numbers(snapshot, scope, numbers)
+            if query.numbers:
+                scope = with_numbers(snapshot, scope, query.numbers)
+            if query.jobs:
+                scope = with_jobs(snapshot, scope, query.jobs.split(","))
             may_steer = permissions_of(request, snapshot).controls(scope.batch.project)
             return as_json(redo_preview.preview(snapshot, scope, may_steer))
 

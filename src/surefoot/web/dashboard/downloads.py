@@ -33,7 +33,7 @@ def image_type(start: bytes) -> str | None:
     return next((kind for mark, kind in _IMAGES.items() if re.match(mark, start, re.S)), None)
 
 
-def _saved_as(name: str) -> dict[str, str]:
+def saved_as(name: str) -> dict[str, str]:
     written = quote(name[-200:], safe="", errors="replace")
     return _INERT | {
         "Content-Type": "application/octet-stream",
@@ -41,13 +41,13 @@ def _saved_as(name: str) -> dict[str, str]:
     }
 
 
-def _name(address: str) -> str:
+def download_name(address: str) -> str:
     return f"surefoot-{address.replace('/', '-')}"
 
 
 async def file(context: RequestContext) -> Response:
     name = context.request.query_params.get("name") or context.path_param("digest")
-    return Relayed(context.api, f"objects/{context.path_param('digest')}", _saved_as(name))
+    return Relayed(context.api, f"objects/{context.path_param('digest')}", saved_as(name))
 
 
 async def image(context: RequestContext) -> Response:
@@ -76,12 +76,12 @@ async def log(context: RequestContext) -> Response:
                 raise CutShort from None
             yield piece.log.data
 
-    return StreamingResponse(blocks(), headers=_saved_as(f"{_name(first.job)}-{stream}.log"))
+    return StreamingResponse(blocks(), headers=saved_as(f"{download_name(first.job)}-{stream}.log"))
 
 
 async def attempts(context: RequestContext) -> Response:
     address = context.path_param("address")
-    return Relayed(context.api, f"attempts/{address}", _saved_as(f"{_name(address)}.csv"))
+    return Relayed(context.api, f"attempts/{address}", saved_as(f"{download_name(address)}.csv"))
 
 
 async def report(context: RequestContext) -> Response:
@@ -89,4 +89,6 @@ async def report(context: RequestContext) -> Response:
     address, csv = overview.summary.status.address, None
     if reports.can_embed_attempts(overview):
         csv = await context.api.read(f"attempts/{address}")
-    return Response(reports.report(overview, csv), headers=_saved_as(f"{_name(address)}.html"))
+    return Response(
+        reports.report(overview, csv), headers=saved_as(f"{download_name(address)}.html")
+    )

@@ -1,97 +1,145 @@
-"""The page that lists the jobs at an address, with a column for each value that they returned."""
+"""The page that lists the jobs at an address, and what it shares with the table of returns."""
 
-import asyncio
+from collections.abc import Collection
+from typing import NamedTuple
 
 import msgspec
 from starlette.responses import Response
 
-from surefoot.client.job_columns import JobOrder
 from surefoot.errors import BadInput
 from surefoot.protocol import codec
-from surefoot.protocol.views import JobPage, Status
-from surefoot.server.http.cursors import parse_cursor
-from surefoot.server.http.internal_client import InternalClient, Refused
-from surefoot.spec.limits import MAX_JOBS_SORTED_ON_A_PAGE
+from surefoot.protocol.job_tables import JOBS_PER_TABLE_PAGE, RETURNS, VALUES, JobTable
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState
+from surefoot.protocol.views import JobView, Status
+from surefoot.server.http.internal_client import Refused
+from surefoot.spec.limits import MAX_TABLE_DEPTH
+from surefoot.spec.returns import number_in
 from surefoot.web.dashboard.frames import image_steps
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
     RequestContext,
 )
+from surefoot.web.value_filter import parse_filter
 
-_JOBS_PER_PAGE = 100
+_ACTIONS: dict[Action, Collection[JobState]] = {
+    Action.RETRY: UNSUCCESSFUL,
+    Action.REDO: (JobState.SUCCEEDED,),
+    Action.CANCEL: UNFINISHED,
+}
 _RETURNS_SHOWN = 6
+_MOST_JOBS_SORTED_AT_EACH_REFRESH = 50_000
 
 
-class _JobFilters(msgspec.Struct):
+class JobFilters(msgspec.Struct):
+    """The part of a page's URL that chooses jobs and their order."""
+
     state: str = ""
+    reason: str = ""
     where: str = ""
     sort: str = ""
     cursor: str = ""
+    """The number of jobs on the pages before this one."""
+
+    @property
+    def is_filtered(self) -> bool:
+        return bool(self.state or self.reason or self.where.strip())
+
+    @property
+    def start(self) -> int:
+        return int(self.cursor) if self.cursor.isdecimal() and len(self.cursor) < 16 else 0
+
+    def for_api(self) -> dict[str, object]:
+        where = codec.encode(parse_filter(self.where)).decode()
+        return {"state": self.state, "reason": self.reason, "where": where}
 
 
-async def _read(
-    api: InternalClient, address: str, filters: _JobFilters, cursor: str, enough: int
-) -> JobPage:
-    """Read jobs from `cursor` on, until there are enough or there are no more."""
-    query = {"state": filters.state, "where": codec.encode(filters.where.split()).decode()}
-    page = JobPage([], cursor)
-    # One reply never goes past the end of a step, so filling a page may take several.
-    while page.cursor is not None and len(page.jobs) < enough:
-        more = await api.get(f"jobs/{address}", JobPage, cursor=page.cursor, **query)
-        page = JobPage(page.jobs + more.jobs, more.cursor)
-        await asyncio.sleep(0)  # The call above never waits, so let the server do its other work.
-    return page
+class Column(NamedTuple):
+    """A column that holds one of the items' values, or one of the returns."""
+
+    prefix: str
+    name: str
+
+    @property
+    def key(self) -> str:
+        return self.prefix + self.name
+
+    def of(self, job: JobView) -> str | None:
+        return (job.values if self.prefix == VALUES else job.returns).get(self.name)
+
+    def holds_numbers(self, jobs: list[JobView]) -> bool:
+        return any(number_in(self.of(job) or "") is not None for job in jobs)
 
 
-async def _sorted(api: InternalClient, address: str, filters: _JobFilters) -> JobPage:
-    """Return one page of the sorted jobs. Its cursor counts the jobs on the pages before it."""
-    order = JobOrder([filters.sort])
-    (start,) = parse_cursor(filters.cursor, 1)
-    found = (await _read(api, address, filters, "", MAX_JOBS_SORTED_ON_A_PAGE + 1)).jobs
-    if len(found) > MAX_JOBS_SORTED_ON_A_PAGE:
-        raise BadInput(
-            f"this page sorts at most {MAX_JOBS_SORTED_ON_A_PAGE:,} jobs. Filter the list, or "
-            f"run: surefoot jobs {address} --sort {filters.sort}"
-        )
-    for job in found:
-        order.add(job)
-    order.check()
-    stop = start + _JOBS_PER_PAGE
-    shown = [found[index] for index in order.indexes()[start:stop]]
-    return JobPage(shown, str(stop) if stop < len(found) else None)
+class Listing(NamedTuple):
+    """One page of jobs, or the reason why there is none."""
+
+    table: JobTable
+    start: int = 0
+    problem: str | None = None
+
+    @property
+    def previous(self) -> int:
+        return max(0, self.start - JOBS_PER_TABLE_PAGE)
+
+    @property
+    def stop(self) -> int:
+        return self.start + len(self.table.jobs)
+
+    @property
+    def actions(self) -> list[Action]:
+        """The actions with which the user can change some job on this page."""
+        states = {job.state for job in self.table.jobs}
+        useful = [action for action, changed in _ACTIONS.items() if states.intersection(changed)]
+        return useful if self.table.may_steer else []
+
+    def can_pick(self, job: JobView) -> bool:
+        return self.table.may_steer and any(job.state in each for each in _ACTIONS.values())
+
+    @property
+    def is_at_depth_limit(self) -> bool:
+        return MAX_TABLE_DEPTH <= self.stop < self.table.total
 
 
-def _returned_names(page: JobPage, sort: str) -> list[str]:
-    names = dict.fromkeys(name for job in page.jobs for name in job.returns)
-    shown = list(names)[:_RETURNS_SHOWN]
-    sorted_by = sort.removeprefix("-").removeprefix("returns.")
-    return [*shown, sorted_by] if sorted_by in names.keys() - shown else shown
+def failed_listing(error: Refused | BadInput) -> Listing:
+    """Turn a mistake in a filter or an order into a message beside the form that can mend it."""
+    if isinstance(error, Refused) and error.status not in (400, 404, 413):
+        raise error
+    return Listing(JobTable(jobs=[], total=0, value_names=[], return_names=[]), 0, str(error))
+
+
+def sorted_return(sort: str) -> str | None:
+    column = sort.removeprefix("-")
+    return column.removeprefix(RETURNS) if column.startswith(RETURNS) else None
+
+
+def refresh_seconds(status: Status, jobs_sorted: int) -> int:
+    if jobs_sorted > _MOST_JOBS_SORTED_AT_EACH_REFRESH:
+        return 0
+    return LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS
 
 
 async def jobs(context: RequestContext) -> Response:
-    api, filters = context.api, context.query(_JobFilters)
+    api, filters = context.api, context.query(JobFilters)
     status = await api.get(f"status/{context.path_param('address')}", Status)
-    page, problem, cannot_sort = JobPage([], None), None, None
     try:
-        if filters.sort:
-            page = await _sorted(api, status.address, filters)
-        else:
-            page = await _read(api, status.address, filters, filters.cursor, _JOBS_PER_PAGE)
-    except Refused as refusal:
-        if refusal.status not in (400, 404):
-            raise
-        problem = str(refusal)
-    except BadInput as error:
-        cannot_sort = str(error)
+        query = filters.for_api() | {"sort": filters.sort, "start": filters.start}
+        listing = Listing(
+            await api.get(f"table/{status.address}", JobTable, **query), filters.start
+        )
+    except (Refused, BadInput) as error:
+        listing = failed_listing(error)
+    names = listing.table.return_names
+    shown = names[:_RETURNS_SHOWN]
+    if (sorted_by := sorted_return(filters.sort)) in names[_RETURNS_SHOWN:] and sorted_by:
+        shown.append(sorted_by)
+    refresh = refresh_seconds(status, listing.table.total if filters.sort else 0)
     return context.page(
         "jobs",
-        LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
+        refresh,
         status=status,
         has_images=bool(await image_steps(context, status)),
-        page=page,
+        listing=listing,
         filters=filters,
-        problem=problem,
-        cannot_sort=cannot_sort,
-        returned_names=_returned_names(page, filters.sort),
+        return_columns=[Column(RETURNS, name) for name in shown],
     )

@@ -26,8 +26,10 @@ def _selected(context: RequestContext) -> str:
 
 
 def _origin(context: RequestContext, address: str, selected: str = "") -> str:
-    """Return the page that the user came from: a contact sheet, or the page of the address."""
+    """Return the page that the user came from: a list of jobs, a contact sheet or an overview."""
     asked = context.request.query_params
+    if asked.get("back", "").startswith(("/ui/jobs/", "/ui/returns/")):
+        return asked["back"]
     if asked.get("from") not in ("frames", "frame"):
         return f"/ui/b/{address}"
     place = {name: asked[name] for name in ("at", "image", "backwards") if asked.get(name)}
@@ -39,14 +41,16 @@ def _origin(context: RequestContext, address: str, selected: str = "") -> str:
 async def preview(context: RequestContext) -> Response:
     status = await context.api.get(f"status/{context.path_param('address')}", Status)
     selected, found, problem = _selected(context), None, None
-    is_selection = "selected" in context.request.query_params or bool(selected)
-    if is_selection and not selected:
+    asked = context.request.query_params
+    picked = ",".join(asked.getlist("address"))
+    is_selection = "selected" in asked or "back" in asked or bool(selected or picked)
+    if is_selection and not (selected or picked):
         # An empty selection must not be taken for the whole step.
         problem = "nothing is selected."
     else:
         try:
             path = f"redo-preview/{status.address}"
-            found = await context.api.get(path, RedoPreview, numbers=selected)
+            found = await context.api.get(path, RedoPreview, numbers=selected, jobs=picked)
         except Refused as refusal:
             if refusal.status not in (400, 404, 413):
                 raise

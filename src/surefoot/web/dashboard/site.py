@@ -31,6 +31,7 @@ from surefoot.web.dashboard import (
     queue,
     queue_actions,
     redo,
+    returns,
 )
 from surefoot.web.dashboard.request_context import Page, RequestContext
 from surefoot.web.dashboard.sign_in import SIGN_ON_PATH, SignInPages, cookie_name
@@ -40,6 +41,8 @@ PAGES: dict[str, Page] = {
     "GET /ui/": batches.search,
     "GET /ui/b/{address:path}": batches.address,
     "GET /ui/jobs/{address:path}": job_list.jobs,
+    "GET /ui/returns/{address:path}": returns.returns,
+    "GET /ui/returns-csv/{address:path}": returns.csv,
     "GET /ui/log/{address:path}": downloads.log,
     "GET /ui/report/{address:path}": downloads.report,
     "GET /ui/attempts/{address:path}": downloads.attempts,

@@ -1,0 +1,124 @@
+"""The page for a sweep: a table of what its jobs returned, a plot, and the table as CSV."""
+
+from typing import Annotated
+
+from msgspec import Meta
+from starlette.responses import Response
+
+from surefoot.errors import BadInput
+from surefoot.protocol.job_tables import RETURNS, VALUES, Examples, JobTable, PlotData
+from surefoot.protocol.views import Status
+from surefoot.server.http.internal_client import Refused, Relayed
+from surefoot.spec.limits import MAX_TABLE_DEPTH
+from surefoot.web import plot, plot_defaults
+from surefoot.web.dashboard.downloads import download_name, saved_as
+from surefoot.web.dashboard.frames import image_steps
+from surefoot.web.dashboard.job_list import (
+    Column,
+    JobFilters,
+    Listing,
+    failed_listing,
+    refresh_seconds,
+)
+from surefoot.web.dashboard.request_context import RequestContext
+from surefoot.web.plot_axes import Scale
+
+_COLUMNS_PER_PAGE = 40
+_NO_COLOUR = "none"
+_FIGURES = ("seconds", "cpu_seconds", "peak_memory_bytes")
+
+
+class _ReturnsQuery(JobFilters):
+    x: str = ""
+    y: str = ""
+    colour: str = ""
+    x_scale: Scale = ""
+    y_scale: Scale = ""
+    first_column: Annotated[int, Meta(ge=0)] = 0
+
+    def for_api(self) -> dict[str, object]:
+        return super().for_api() | {"returning_steps": True}
+
+    def choice(self, examples: Examples) -> plot.Choice:
+        x = self.x or plot_defaults.first_x(examples)
+        colour = self.colour or plot_defaults.first_colour(examples, x)
+        return plot.Choice(
+            x,
+            self.y or plot_defaults.first_y(examples),
+            "" if colour == _NO_COLOUR else colour,
+            self.x_scale,
+            self.y_scale,
+        )
+
+
+async def returns(context: RequestContext) -> Response:
+    api, query = context.api, context.query(_ReturnsQuery)
+    status = await api.get(f"status/{context.path_param('address')}", Status)
+    listing, choice, sort, scatter, plot_problem = None, None, query.sort, None, None
+    try:
+        rows = query.for_api()
+        examples = await api.get(f"columns/{status.address}", Examples, **rows)
+        if examples.returns:
+            choice = query.choice(examples)
+            sort = sort or plot_defaults.best_first(choice.y)
+            path = f"table/{status.address}"
+            table = await api.get(path, JobTable, sort=sort, start=query.start, **rows)
+            listing = Listing(table, query.start)
+    except (Refused, BadInput) as error:
+        listing = failed_listing(error)
+    if choice and listing and listing.table.jobs:
+        axes = {"x": choice.x, "y": choice.y, "colour": choice.colour}
+        try:
+            data = await api.get(f"plot/{status.address}", PlotData, **axes, **rows)
+            scatter = plot.scatter(data, choice)
+        except Refused as refusal:
+            plot_problem = failed_listing(refusal).problem
+    columns = _columns(listing.table) if listing else []
+    first = query.first_column if query.first_column < len(columns) else 0
+    shown = columns[first : first + _COLUMNS_PER_PAGE]
+    shown += [each for each in columns if each.key == sort.removeprefix("-") and each not in shown]
+    return context.page(
+        "returns",
+        refresh_seconds(status, listing.table.total if listing else 0),
+        status=status,
+        has_images=bool(await image_steps(context, status)),
+        filters=query,
+        listing=listing,
+        sort=sort,
+        sort_name=plot.column_name(sort.removeprefix("-")),
+        choice=choice,
+        plot=scatter,
+        plot_problem=plot_problem,
+        axis_options=_axis_options(columns, choice) if choice else {},
+        no_colour=_NO_COLOUR,
+        columns=sorted(shown, key=columns.index),
+        all_columns=len(columns),
+        first_column=first,
+        columns_per_page=_COLUMNS_PER_PAGE,
+        most_sorted_in_csv=MAX_TABLE_DEPTH,
+    )
+
+
+def _columns(table: JobTable) -> list[Column]:
+    values = [Column(VALUES, name) for name in table.value_names]
+    return values + [Column(RETURNS, name) for name in table.return_names]
+
+
+def _axis_options(columns: list[Column], choice: plot.Choice) -> dict[str, dict[str, str]]:
+    """Map the title of each group of options to the group's columns and their names."""
+    keys = [*(each.key for each in columns), "job", "state", *_FIGURES]
+    groups: dict[str, dict[str, str]] = {"Item": {}, "Returns": {}, "Job": {}}
+    # A link may name a return that no job has written yet.
+    for key in filter(None, (*keys, choice.x, choice.y, choice.colour)):
+        title = (
+            "Item" if key.startswith(VALUES) else "Returns" if key.startswith(RETURNS) else "Job"
+        )
+        groups[title][key] = plot.column_name(key)
+    return groups
+
+
+async def csv(context: RequestContext) -> Response:
+    query, address = context.query(_ReturnsQuery), context.path_param("address")
+    headers = saved_as(f"{download_name(address)}-returns.csv")
+    asked = query.for_api() | {"sort": query.sort}
+    return Relayed(context.api, f"table-csv/{address}", headers, asked)
