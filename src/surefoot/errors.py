@@ -33,6 +33,10 @@ class NotFound(BadInput):
     """An address or a name that matches nothing."""
 
 
+class Incomplete(BadInput):
+    """The caller asked for all the results of some jobs, and only a part of them can be had."""
+
+
 class NotStored(BadInput):
     """A submission refers to a file that the store does not have for this submitter.
 

@@ -58,6 +58,7 @@ from surefoot.server.routes.overviews import OverviewApi
 from surefoot.server.routes.pools import PoolApi
 from surefoot.server.routes.projects import ProjectApi
 from surefoot.server.routes.provenance import ProvenanceApi
+from surefoot.server.routes.results import ResultApi
 from surefoot.server.routes.schedules import ScheduleApi
 from surefoot.server.routes.secrets import SecretApi
 from surefoot.server.routes.selection import SelectionApi
@@ -138,6 +139,7 @@ class Api:
             FileApi(home, view, commits, links, store.object_store, admission, bool(config.listen)),
             ProvenanceApi(view),
             FrameApi(view, Thumbnails(home, store.object_store)),
+            ResultApi(home, view, store),
             ObjectApi(home, view, commits, objects, store),
             DirectTransferApi(view, objects, store.direct if config.direct_transfers else None),
             nodes,

@@ -21,6 +21,14 @@ SELECT * FROM (
 SELECT max(stop) AS size FROM log_chunk
  WHERE batch = :batch AND attempt = :attempt AND stream = :stream;
 
+-- name: accepted_logs
+SELECT job.position, attempt.id AS attempt, dropped_log_bytes,
+       (SELECT max(stop) FROM log_chunk
+         WHERE log_chunk.batch = :batch AND log_chunk.attempt = attempt.id AND stream = :stream) AS size
+  FROM job JOIN attempt
+    ON attempt.step = job.step AND attempt.position = job.position AND attempt.id = accepted_attempt
+ WHERE job.step = :step AND job.position IN (:values) AND state = 'succeeded';
+
 -- name: log_chunks
 SELECT * FROM log_chunk
  WHERE batch = :batch AND attempt = :attempt AND stream = :stream AND stop > :start ORDER BY stop;

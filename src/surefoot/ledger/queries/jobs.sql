@@ -47,6 +47,15 @@ SELECT * FROM job
    AND position + 0 >= :start AND position + 0 < :stop  -- The sums keep the planner off the key.
  ORDER BY output_sequence LIMIT :limit;
 
+-- name: printed_positions
+SELECT position FROM job WHERE step = :step AND output_sequence IS NOT NULL
+ ORDER BY output_sequence LIMIT :limit;
+
+-- name: first_printed_positions
+SELECT position FROM job
+ WHERE step = :step AND position >= :start AND position < :stop AND output_sequence + 0 > 0
+ ORDER BY position LIMIT :limit;
+
 -- name: jobs_that_may_have_output
 SELECT * FROM job
  WHERE step = :step AND position >= :start AND position < :stop

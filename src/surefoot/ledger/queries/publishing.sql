@@ -5,6 +5,13 @@ SELECT position FROM job_files WHERE step = :step AND owed + 0 > 0;
 SELECT count(owed) AS count FROM job_files
  WHERE step = :step AND position >= :start AND position < :stop;
 
+-- name: failed_to_publish
+SELECT position FROM job
+ WHERE step = :step AND state <> 'succeeded' AND state = 'failed' AND reason = 'publish_failed'
+UNION ALL
+SELECT start FROM span WHERE step = :step AND state = 'failed' AND reason = 'publish_failed'
+ LIMIT 1;
+
 -- name: unpublished_results
 SELECT owed AS publish_order, job_files.step, job_files.position, result.id AS result, files, miss,
        is_inner AS is_intermediate, not_before_ns, ran_as_submitter

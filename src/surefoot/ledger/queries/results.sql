@@ -103,3 +103,10 @@ SELECT job.position, attempt.returns
     ON attempt.step = job.step AND attempt.position = job.position AND id = accepted_attempt
  WHERE job.step = :step AND job.position >= :start AND job.position < :stop
    AND state = 'succeeded';
+
+-- name: current_results_with_files
+SELECT job_files.position, result, not_before_ns, files
+  FROM job_files JOIN result ON result.id = job_files.result
+ WHERE job_files.step = :step AND job_files.position >= :start AND job_files.position < :stop
+   AND stands
+ ORDER BY job_files.position LIMIT :limit;

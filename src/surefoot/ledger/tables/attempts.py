@@ -85,6 +85,15 @@ class LogChunkRow(Row):
     segment_offset: int
 
 
+class AcceptedLogRow(Row):
+    """The size of one stream of the attempt with which a job succeeded."""
+
+    position: int
+    attempt: int
+    dropped_log_bytes: int | None
+    size: int | None
+
+
 class UsageTrace(NamedTuple):
     """An attempt's CPU and memory use over time, as the keeper packs it."""
 
@@ -156,6 +165,15 @@ class AttemptReads(Tables):
             int, "log_size", batch=batch, attempt=attempt, stream=stream
         )
         return size or 0
+
+    def accepted_logs(
+        self, batch: int, step: int, positions: Iterable[int], stream: int
+    ) -> dict[int, AcceptedLogRow]:
+        """Look up the logs of those of these jobs that have succeeded, by position."""
+        rows = self._database.among(
+            AcceptedLogRow, "accepted_logs", positions, batch=batch, step=step, stream=stream
+        )
+        return {row.position: row for row in rows}
 
     def log_chunks(
         self, batch: int, attempt: int, stream: int, start: int

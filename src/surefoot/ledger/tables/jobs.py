@@ -131,6 +131,15 @@ class JobReads(Tables):
             limit=limit,
         )
 
+    def printed_positions(self, step: int, limit: int) -> list[int]:
+        """List the positions of jobs that printed something, in the order in which they ended."""
+        return self._database.column(int, "printed_positions", step=step, limit=limit)
+
+    def first_printed_positions(self, step: int, positions: range, limit: int) -> list[int]:
+        return self._database.column(
+            int, "first_printed_positions", **bounds(step, positions), limit=limit
+        )
+
     def that_may_have_output(self, step: int, positions: range, limit: int) -> list[JobRow]:
         """List the jobs that printed something or have not ended, by position."""
         return self._database.all(

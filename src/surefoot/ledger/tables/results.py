@@ -67,6 +67,12 @@ class CurrentResultRow(Row):
     """The earliest modification time that the outputs may have."""
 
 
+class ResultFilesRow(CurrentResultRow):
+    """A job's current result, with its encoded list of files."""
+
+    files: bytes
+
+
 class _JobRecordRow(Row):
     position: int
     result: int | None
@@ -182,6 +188,11 @@ class ResultReads(Tables):
     def current(self, step: int, positions: range, limit: int) -> list[CurrentResultRow]:
         return self._database.all(
             CurrentResultRow, "current_results", **bounds(step, positions), limit=limit
+        )
+
+    def current_with_files(self, step: int, positions: range, limit: int) -> list[ResultFilesRow]:
+        return self._database.all(
+            ResultFilesRow, "current_results_with_files", **bounds(step, positions), limit=limit
         )
 
     def returns_of(self, step: int, positions: range) -> dict[int, dict[str, str]]:

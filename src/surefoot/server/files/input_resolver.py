@@ -167,7 +167,13 @@ class InputResolver:
         self, stored: StoredStep, position: int, files: list[File]
     ) -> dict[tuple[int, int], File]:
         """Map the (step, position) of each job that made any of `files` to one such file."""
-        jobs, sought, found = stored.jobs, {(file.path, file.digest) for file in files}, {}
+        return {(step, at): file for step, at, file in self.made_among(stored, position, files)}
+
+    def made_among(
+        self, stored: StoredStep, position: int, files: list[File]
+    ) -> Iterator[tuple[int, int, File]]:
+        """Yield those of a job's input `files` that other jobs made, with each maker's place."""
+        jobs, sought = stored.jobs, {(file.path, file.digest) for file in files}
         for wanted in jobs.files.wanted(jobs.named(position), jobs.items.chunk(position)):
             for made in self.references(stored.id, wanted):
                 if isinstance(made, ProducedInput):
@@ -176,12 +182,11 @@ class InputResolver:
                     for at, listing in (each for run in runs for each in self.results(step, run)):
                         for file in listing.rebased(made.rebase).files:
                             if (file.path, file.digest) in sought:
-                                found[step, at] = file
+                                yield step, at, file
         if stored.spec.call:
             for step, at, value in self._calls.makers(stored, position):
                 if isinstance(value, File) and (value.path, value.digest) in sought:
-                    found[step, at] = value
-        return found
+                    yield step, at, value
 
     def results(self, step: int, positions: range) -> Iterator[tuple[int, ProducedFiles]]:
         for row in self._ledger.results.current(step, positions, len(positions)):

@@ -42,6 +42,7 @@ _STATUS_CODES = (
     (errors.Forbidden, 403),
     (errors.NotFound, 404),
     (errors.NotStored, 409),
+    (errors.Incomplete, 409),
     (errors.TooLarge, 413),
     (RateLimited, 429),
     (errors.BadInput, 400),

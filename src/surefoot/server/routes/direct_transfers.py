@@ -29,8 +29,9 @@ from surefoot.protocol.states import Role
 from surefoot.server.caller import Caller
 from surefoot.server.http.bodies import as_json, body_of
 from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
+from surefoot.server.http.store_threads import store_failure
 from surefoot.server.read_view import ReadView
-from surefoot.server.routes.object_access import ObjectAccess, digest_in, store_failure
+from surefoot.server.routes.object_access import ObjectAccess, digest_in
 
 if TYPE_CHECKING:
     from surefoot.storage.direct_access import DirectAccess

@@ -1,15 +1,11 @@
 """The rules that every route for stored objects shares: who may read or add which object."""
 
-import asyncio
 import re
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from typing import TypeVar
 
 from starlette.requests import Request
 
-from surefoot.errors import Forbidden, NotFound, Unavailable
+from surefoot.errors import Forbidden, NotFound
 from surefoot.ledger.tables.objects import Holder
 from surefoot.protocol.queries import ObjectQuery
 from surefoot.server.auth.permissions import permissions_of
@@ -21,10 +17,6 @@ from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import DIGEST
 from surefoot.spec.text import quoted
-
-T = TypeVar("T")
-# A bucket that does not answer holds a thread for minutes, and must not hold those of other routes.
-_store_threads = ThreadPoolExecutor(32, "store")
 
 
 def keep_uploads(project: str, digests: list[str], began: int, tx: Transaction) -> bool:
@@ -73,20 +65,6 @@ class ObjectAccess:
             project = permissions_of(request, self._view.ledger).personal
             if not await self._commits.request(partial(keep_uploads, project, digests, began)):
                 raise RetryLater("gc was deleting the same file, so it must be uploaded again.")
-
-
-async def in_thread(work: Callable[[], T]) -> T:
-    """Do I/O on the store, and turn its failure into a reply."""
-    try:
-        return await asyncio.get_running_loop().run_in_executor(_store_threads, work)
-    except OSError as error:
-        raise store_failure(error) from None
-
-
-def store_failure(error: OSError) -> Unavailable:
-    if isinstance(error, ConnectionError):
-        return RetryLater(f"the server cannot reach the store's bucket: {error.strerror}.")
-    return Unavailable(f"the store failed on the server: {error.strerror}.")
 
 
 def digest_in(request: Request) -> str:

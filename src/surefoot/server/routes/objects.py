@@ -23,8 +23,9 @@ from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.http.bodies import as_json, body_of, query_of, read_body, scratch
 from surefoot.server.http.cut_short import CutShort
 from surefoot.server.http.endpoint import WITH_NODES, Endpoint, RetryLater, caller_of
+from surefoot.server.http.store_threads import in_thread
 from surefoot.server.read_view import ReadView
-from surefoot.server.routes.object_access import ObjectAccess, digest_in, in_thread
+from surefoot.server.routes.object_access import ObjectAccess, digest_in
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import DIGEST
 from surefoot.spec.limits import MAX_COPIED_BYTES, MAX_SUBMISSION_BYTES

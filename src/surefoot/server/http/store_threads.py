@@ -1,0 +1,27 @@
+"""Do I/O on the store for a request, in threads that no other work needs."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+from surefoot.errors import Unavailable
+from surefoot.server.http.endpoint import RetryLater
+
+T = TypeVar("T")
+# A bucket that does not answer holds a thread for minutes, and must not hold those of other routes.
+_store_threads = ThreadPoolExecutor(32, "store")
+
+
+async def in_thread(work: Callable[[], T]) -> T:
+    """Do I/O on the store, and turn its failure into a reply."""
+    try:
+        return await asyncio.get_running_loop().run_in_executor(_store_threads, work)
+    except OSError as error:
+        raise store_failure(error) from None
+
+
+def store_failure(error: OSError) -> Unavailable:
+    if isinstance(error, ConnectionError):
+        return RetryLater(f"the server cannot reach the store's bucket: {error.strerror}.")
+    return Unavailable(f"the store failed on the server: {error.strerror}.")

@@ -1,0 +1,1 @@
+"""The results of jobs, as a list and as one archive."""

@@ -1,0 +1,112 @@
+"""Plan an archive of results: list its members, and note what it lacks.
+
+The plan is written from one snapshot of the ledger to a temporary file. So the archive describes
+one moment, and a slow client holds neither memory nor a snapshot.
+"""
+
+from collections.abc import Iterator
+from typing import IO
+
+import msgspec
+
+from surefoot.core.files import output_mtimes
+from surefoot.core.files.result_archives import ArchiveNames, shortfall
+from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.reader import LedgerReader
+from surefoot.protocol import codec
+from surefoot.protocol.results import ResultKind
+from surefoot.protocol.states import STDOUT
+from surefoot.server.results.listing import JobResults, jobs_with_results
+from surefoot.spec.text import counted, printable, quoted
+
+_NOTE_NAME = "INCOMPLETE.txt"
+_FILES_NAMED = 1000
+
+
+class LogChunk(msgspec.Struct, array_like=True, gc=False):
+    """Where a piece of a log is. The segment is None if the store never took the piece."""
+
+    batch: int
+    segment: int | None
+    offset: int
+    length: int
+
+
+class PlannedFile(msgspec.Struct, array_like=True, gc=False):
+    """A member of the archive: a stored object, the chunks of a log, or a directory."""
+
+    name: str
+    size: int
+    mode: int
+    modified_at: float
+    digest: str = ""
+    chunks: list[LogChunk] = []
+
+
+class Gaps:
+    """What an archive lacks."""
+
+    def __init__(self) -> None:
+        self.jobs: str | None = None
+        self.count = 0
+        self.lines: list[str] = []
+        self.note_name = _NOTE_NAME
+
+    def __bool__(self) -> bool:
+        return bool(self.jobs or self.count)
+
+    def add(self, name: str, problem: str) -> None:
+        self.count += 1
+        if len(self.lines) < _FILES_NAMED:
+            self.lines.append(f"{quoted(name, 300)} {problem}")
+
+    def in_words(self) -> str:
+        phrases = [self.jobs, *self.lines[:1]]
+        if self.count > 1:
+            phrases.append(f"{counted(self.count - 1, 'other file')} cannot be had in full either")
+        return "; ".join(filter(None, phrases))
+
+    def note(self, address: str) -> bytes:
+        lines = [f"This archive does not have all the results of {printable(address)}.", ""]
+        if self.jobs:
+            lines.append(f"When it was made: {self.jobs}.")
+        lines += (f"{line}." for line in self.lines)
+        if more := self.count - len(self.lines):
+            lines.append(f"And {counted(more, 'other file')} cannot be had in full.")
+        return "".join(f"{line}\n" for line in lines).encode()
+
+
+def write_plan(
+    scope: Scope, kind: ResultKind, gaps: Gaps, plan: IO[bytes], ledger: LedgerReader
+) -> None:
+    """Write one line for each member to `plan`, and add to `gaps` what the ledger knows is lost."""
+    gaps.jobs = shortfall(job_queries.status(ledger, scope, 0).counts)
+    names = ArchiveNames()
+    for job in jobs_with_results(ledger, scope, kind):
+        find = _printed_files if kind is ResultKind.STDOUT else _output_files
+        for file in find(ledger, job, gaps):
+            if name := names.choose(file.name, job.address):
+                file.name = name
+                plan.write(codec.encode(file) + b"\n")
+    gaps.note_name = names.choose(_NOTE_NAME, "surefoot") or _NOTE_NAME
+
+
+def _output_files(ledger: LedgerReader, job: JobResults, gaps: Gaps) -> Iterator[PlannedFile]:
+    removed = {row.digest for row in ledger.objects.tombstones(file.digest for file in job.files)}
+    for file in output_mtimes.dated(job.files, job.attempt, job.not_before_ns):
+        if file.digest in removed:
+            gaps.add(file.path, "is no longer in the store")
+        else:
+            mode = file.mode if file.has_mode else 0o755
+            modified_at = file.modified_ns / 1e9 or job.attempt / 1e6
+            yield PlannedFile(file.path, file.size, mode, modified_at, file.digest)
+
+
+def _printed_files(ledger: LedgerReader, job: JobResults, gaps: Gaps) -> Iterator[PlannedFile]:
+    for file in job.files:
+        if job.dropped_log_bytes:
+            gaps.add(file.path, "may lack a part, because the job's log went over its size limit")
+        rows = ledger.attempts.log_chunks(job.step.batch, job.attempt, STDOUT, 0)
+        chunks = [LogChunk(row.batch, row.segment, row.segment_offset, row.length) for row in rows]
+        yield PlannedFile(file.path, file.size, file.mode, job.attempt / 1e6, chunks=chunks)
