@@ -21,6 +21,7 @@ from tests.support.pools import Pools
 from tests.support.preloaded import PreloadedPython
 from tests.support.runtimes import Runtimes
 from tests.support.services import Minio, Postgres
+from tests.support.shared_server import SharedServer
 from tests.support.simulation import Simulation
 
 pytest.register_assert_rewrite("tests.engines")
@@ -139,6 +140,11 @@ def cluster(sf):
     machines = Cluster(sf)
     yield machines
     machines.close()
+
+
+@pytest.fixture
+def shared_server(cluster, minio):
+    return SharedServer(cluster, minio)
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ the CLI.
 """
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 from urllib.parse import urlencode
 
@@ -88,19 +88,37 @@ class InternalClient:
 
 
 class Relayed(Response):
-    """A response that streams an API reply of any length, with different headers."""
+    """A response that streams an API reply of any length, with different headers.
+
+    If the API names the file that it sends, that name is kept. `on_refusal` may answer a refusal
+    with another response.
+    """
 
     def __init__(
-        self, api: InternalClient, path: str, headers: Mapping[str, str], query: Query | None = None
+        self,
+        api: InternalClient,
+        path: str,
+        headers: Mapping[str, str],
+        query: Query | None = None,
+        on_refusal: Callable[[Refused], Response] | None = None,
     ) -> None:
         super().__init__(headers=headers)
         del self.headers["content-length"]
         self._api = api
         self._path = path
         self._query = query or {}
+        self._on_refusal = on_refusal
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def relay(message: Message) -> None:
-            await send({**message, "headers": self.raw_headers} if "status" in message else message)
+            if "status" in message:
+                named = [each for each in message["headers"] if each[0] == b"content-disposition"]
+                message = {**message, "headers": self.raw_headers + named}
+            await send(message)
 
-        await self._api.call("GET", self._path, self._query, receive, relay)
+        try:
+            await self._api.call("GET", self._path, self._query, receive, relay)
+        except Refused as refusal:
+            if self._on_refusal is None:
+                raise
+            await self._on_refusal(refusal)(scope, receive, send)

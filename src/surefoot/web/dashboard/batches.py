@@ -5,6 +5,7 @@ from starlette.responses import Response
 
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
+from surefoot.protocol.results import Results
 from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
 from surefoot.web.dashboard.frames import image_steps
@@ -14,6 +15,8 @@ from surefoot.web.dashboard.request_context import (
     SLOW_REFRESH_SECONDS,
     RequestContext,
 )
+
+_RESULTS_SHOWN = 5
 
 
 async def search(context: RequestContext) -> Response:
@@ -40,6 +43,7 @@ async def address(context: RequestContext) -> Response:
         "batch",
         LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
         overview=overview,
+        results=await context.api.get(f"results/{status.address}", Results, limit=_RESULTS_SHOWN),
         has_images=bool(await image_steps(context, status)),
         why=await context.api.get(f"why/{status.address}", Why) if needs_why else None,
         is_zoomed=query != OverviewQuery(),

@@ -18,6 +18,7 @@ from surefoot.web import reports
 from surefoot.web.dashboard.request_context import RequestContext
 
 _INERT = {"Content-Security-Policy": "sandbox; default-src 'none'"}
+ZIP_HEADERS = _INERT | {"Content-Type": "application/zip"}
 # Images are recognised by their first bytes, and never by their names. SVG is left out because it
 # can contain scripts.
 _IMAGES = {

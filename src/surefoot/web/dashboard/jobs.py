@@ -8,11 +8,11 @@ from msgspec import Meta
 from starlette.responses import Response
 
 from surefoot.protocol import codec
-from surefoot.protocol.files import DebugContext, OutputsPage
+from surefoot.protocol.files import DebugContext
 from surefoot.protocol.overviews import Overview
+from surefoot.protocol.results import ResultFile, ResultKind, Results
 from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Why
 from surefoot.server.http.internal_client import InternalClient, Refused
-from surefoot.spec.files import File
 from surefoot.web.dashboard.downloads import image_type
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
@@ -24,6 +24,7 @@ from surefoot.web.formatting import as_on_a_terminal
 WINDOW_BYTES = 32 << 10
 _FILES_LISTED, _FILES_PREVIEWED = 100, 8
 _TEXT_BYTES, _LARGEST_IMAGE_BYTES = 4096, 32 << 20
+_REMOVED = "no longer stored"
 
 
 class _LogChoice(msgspec.Struct):
@@ -31,6 +32,13 @@ class _LogChoice(msgspec.Struct):
     attempt: Annotated[int, Meta(ge=1)] | None = None
     offset: Annotated[int, Meta(ge=0)] | None = None
     """Where in the log to start. With no offset, the page follows the end of the log."""
+
+
+class _FileChoice(msgspec.Struct):
+    """Where the lists of outputs and of inputs start."""
+
+    outputs: str = ""
+    inputs: Annotated[int, Meta(ge=0)] = 0
 
 
 class LogWindow(NamedTuple):
@@ -47,7 +55,7 @@ class LogWindow(NamedTuple):
 class OutputPreview(NamedTuple):
     """An output file, with its preview or the reason why it could not be read."""
 
-    file: File
+    file: ResultFile
     is_image: bool = False
     text: str | None = None
     problem: str | None = None
@@ -77,17 +85,23 @@ async def _log(api: InternalClient, job: JobView, choice: _LogChoice) -> LogWind
     return window
 
 
-async def _preview(api: InternalClient, file: File) -> OutputPreview:
+async def _preview(api: InternalClient, file: ResultFile) -> OutputPreview:
     try:
         start = await api.read(f"objects/{file.digest}", size=_TEXT_BYTES)
     except Refused as refusal:
-        return OutputPreview(
-            file, problem="no longer stored" if refusal.status == 404 else str(refusal)
-        )
+        return OutputPreview(file, problem=_REMOVED if refusal.status == 404 else str(refusal))
     if image_type(start):
         return OutputPreview(file, is_image=file.size <= _LARGEST_IMAGE_BYTES)
     is_text = b"\0" not in start and "\ufffd" not in start.decode(errors="replace")[:-1]
     return OutputPreview(file, text=as_on_a_terminal(start) if is_text else None)
+
+
+async def _previews(api: InternalClient, files: list[ResultFile]) -> list[OutputPreview]:
+    previews = [await _preview(api, file) for file in files[:_FILES_PREVIEWED]]
+    return previews + [
+        OutputPreview(file, problem=_REMOVED if file.is_removed else None)
+        for file in files[_FILES_PREVIEWED:]
+    ]
 
 
 async def job(context: RequestContext) -> Response:
@@ -100,13 +114,14 @@ async def job(context: RequestContext) -> Response:
     # This is refused if the items are not known yet, and for an operator outside the project.
     with suppress(Refused):
         job_context = await api.get(f"scene/{address}", DebugContext)
-    if job_context:
-        files = job_context.files
-    else:
-        page = await api.get(f"files/{address}", OutputsPage)
-        files = [file for each in page.jobs for file in each.files]
-    made = [file for file in files if file.digest]
-    outputs = [await _preview(api, file) for file in made[:_FILES_PREVIEWED]]
+    files = context.query(_FileChoice)
+    results = await api.get(
+        f"results/{address}",
+        Results,
+        kind=ResultKind.OUTPUTS,
+        cursor=files.outputs,
+        limit=_FILES_LISTED,
+    )
     history = (await api.read(f"history/{address}")).splitlines()
     log = await _log(api, view, choice)
     return context.page(
@@ -116,13 +131,14 @@ async def job(context: RequestContext) -> Response:
         job=view,
         why=why,
         job_context=job_context,
-        outputs=outputs + [OutputPreview(file) for file in made[_FILES_PREVIEWED:_FILES_LISTED]],
-        outputs_left_out=max(0, len(made) - _FILES_LISTED),
+        results=results,
+        outputs=await _previews(api, results.files),
+        files=files,
         history=[codec.decode(line, HistoryEntry) for line in history],
         log=log,
         is_following=choice.offset is None,
         trace=next((each for each in overview.traces if each.attempt == log.attempt), None),
         window_bytes=WINDOW_BYTES,
         text_bytes=_TEXT_BYTES,
-        files_listed=_FILES_LISTED,
+        inputs_stop=files.inputs + _FILES_LISTED,
     )

@@ -31,6 +31,7 @@ from surefoot.web.dashboard import (
     queue,
     queue_actions,
     redo,
+    results,
     returns,
 )
 from surefoot.web.dashboard.request_context import Page, RequestContext
@@ -43,6 +44,9 @@ PAGES: dict[str, Page] = {
     "GET /ui/jobs/{address:path}": job_list.jobs,
     "GET /ui/returns/{address:path}": returns.returns,
     "GET /ui/returns-csv/{address:path}": returns.csv,
+    "GET /ui/results/{address:path}": results.listing,
+    "GET /ui/archive/{address:path}": results.archive,
+    "GET /ui/provenance/{address:path}": results.provenance,
     "GET /ui/log/{address:path}": downloads.log,
     "GET /ui/report/{address:path}": downloads.report,
     "GET /ui/attempts/{address:path}": downloads.attempts,

@@ -1,0 +1,52 @@
+"""The pages about results: their list, the download of them all, and what made them."""
+
+from msgspec.structs import asdict
+from starlette.responses import Response
+
+from surefoot.protocol.results import (
+    ArchiveQuery,
+    InputsQuery,
+    JobProvenance,
+    Results,
+    ResultsQuery,
+)
+from surefoot.protocol.views import Status
+from surefoot.server.http.internal_client import Refused, Relayed
+from surefoot.web.dashboard.downloads import ZIP_HEADERS
+from surefoot.web.dashboard.request_context import (
+    LIVE_REFRESH_SECONDS,
+    SLOW_REFRESH_SECONDS,
+    RequestContext,
+)
+
+
+async def listing(context: RequestContext) -> Response:
+    api, query = context.api, context.query(ResultsQuery)
+    status = await api.get(f"status/{context.path_param('address')}", Status)
+    results = await api.get(f"results/{status.address}", Results, **asdict(query))
+    is_changing = status.is_live or not results.totals.is_exact
+    return context.page(
+        "results",
+        LIVE_REFRESH_SECONDS if is_changing else SLOW_REFRESH_SECONDS,
+        status=status,
+        results=results,
+        is_first_page=not query.cursor,
+    )
+
+
+async def archive(context: RequestContext) -> Response:
+    address, query = context.path_param("address"), context.query(ArchiveQuery)
+
+    def offer_the_rest(refusal: Refused) -> Response:
+        if refusal.status != 409:
+            raise refusal
+        return context.page("incomplete", 0, 409, address=address, message=str(refusal))
+
+    return Relayed(context.api, f"archive/{address}", ZIP_HEADERS, asdict(query), offer_the_rest)
+
+
+async def provenance(context: RequestContext) -> Response:
+    api, query = context.api, context.query(InputsQuery)
+    status = await api.get(f"status/{context.path_param('address')}", Status)
+    found = await api.get(f"lineage/{status.address}", JobProvenance, **asdict(query))
+    return context.page("provenance", 0, status=status, provenance=found, start=query.start)
