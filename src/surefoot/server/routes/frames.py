@@ -16,8 +16,8 @@ from surefoot.server.frames.step_images import ResultImages, declares_images
 from surefoot.server.frames.thumbnails import Thumbnails
 from surefoot.server.http.bodies import as_json, query_of
 from surefoot.server.http.endpoint import Endpoint
-from surefoot.server.read_view import ReadView
 from surefoot.server.http.store_threads import store_failure
+from surefoot.server.read_view import ReadView
 from surefoot.server.routes.object_access import digest_in
 
 _SIDES_IN_PIXELS = {"small": 400, "large": 2048}
