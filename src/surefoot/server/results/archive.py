@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Generator, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 from hashlib import sha256
 from math import ceil
@@ -15,7 +15,7 @@ from msgspec.structs import astuple
 from surefoot.errors import Unavailable
 from surefoot.protocol import codec
 from surefoot.server.http.cut_short import CutShort
-from surefoot.server.http.store_threads import in_thread
+from surefoot.server.http.store_threads import blocks_in_thread, in_thread
 from surefoot.server.http.zip_stream import Member
 from surefoot.server.results.archive_plan import Gaps, LogChunk, PlannedFile
 from surefoot.spec.text import quoted
@@ -89,7 +89,8 @@ class Archive:
                 yield Member(self.gaps.note_name, len(note), 0o644, time.time(), note)
             for group in self._groups():
                 if group[0].size > _BYTES_PER_GROUP:
-                    yield _member(group[0], self._read_large(group[0]))
+                    async with aclosing(self._read_large(group[0])) as blocks:
+                        yield _member(group[0], blocks)
                     continue
                 await asyncio.sleep(0)  # Logs on disk are read without waiting.
                 with self._breaking_off():
@@ -119,17 +120,17 @@ class Archive:
         found = await asyncio.gather(*(in_thread(partial(read, share)) for share in shares))
         return [data for share in found for data in share]
 
-    async def _read_large(self, file: PlannedFile) -> AsyncIterator[bytes]:
+    async def _read_large(self, file: PlannedFile) -> AsyncGenerator[bytes, None]:
         with self._breaking_off():
             for start in range(0, len(file.chunks), _CHUNKS_AT_ONCE):
                 chunks = file.chunks[start : start + _CHUNKS_AT_ONCE]
                 yield await self._store.logs.answer(partial(self._read_log, chunks))
                 await asyncio.sleep(0)  # A log on disk is read without waiting.
-            blocks = self._read_object(file)
-            while block := await in_thread(lambda: next(blocks, b"")):
-                yield block
+            async with aclosing(blocks_in_thread(self._read_object(file))) as blocks:
+                async for block in blocks:
+                    yield block
 
-    def _read_object(self, file: PlannedFile) -> Iterator[bytes]:
+    def _read_object(self, file: PlannedFile) -> Generator[bytes, None, None]:
         if not file.digest:
             return
         checksum, size = sha256(), 0

@@ -13,6 +13,7 @@ from surefoot.protocol.results import (
 from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import Refused, Relayed
 from surefoot.web.dashboard.downloads import ZIP_HEADERS
+from surefoot.web.dashboard.frames import image_steps
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
@@ -30,6 +31,7 @@ async def listing(context: RequestContext) -> Response:
         LIVE_REFRESH_SECONDS if is_changing else SLOW_REFRESH_SECONDS,
         status=status,
         results=results,
+        has_images=bool(await image_steps(context, status)),
         is_first_page=not query.cursor,
     )
 
