@@ -37,7 +37,10 @@ def contact_sheet(rounds: int) -> Iterator[Figure]:
         _render(large, MANY)
         few, many = visitor_of(small), visitor_of(large)
         for (name, of_few), of_many in zip(_pages(FEW).items(), _pages(MANY).values(), strict=True):
-            if "sheet" in name:
+            # The batch's page has no target here, because its grid and timeline grow until a step
+            # has 1,000 jobs. `dashboard.batch_page` checks that they then stop growing.
+            target = 3 if "sheet" in name else None
+            if target:
                 shown = [few.ask(of_few).text, many.ask(of_many).text]
                 assert [page.count("/ui/thumbnail/") for page in shown] == [FRAMES_PER_PAGE] * 2
             times = in_turn(
@@ -45,4 +48,4 @@ def contact_sheet(rounds: int) -> Iterator[Figure]:
                 few=partial(page_seconds, few, of_few),
                 many=partial(page_seconds, many, of_many),
             )
-            yield ratio(f"{name}, 10,000 frames against 100", times["many"], times["few"], 3)
+            yield ratio(f"{name}, 10,000 frames against 100", times["many"], times["few"], target)

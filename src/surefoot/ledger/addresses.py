@@ -101,7 +101,11 @@ def with_numbers(ledger: LedgerReader, scope: Scope, text: str) -> Scope:
     if len(scope.positions_by_step()) > 1:
         raise BadInput(f"numbers name the jobs of one step, but {scope.address} has several steps.")
     items = ledger.specs.step(scope.parts[0].step.id).items
-    named = Intervals(_chunks_holding(items.numbering or Frames(f"1-{items.total}"), Frames(text)))
+    numbering, wanted = items.numbering or Frames(f"1-{items.total}"), Frames(text)
+    try:
+        named = Intervals(_chunks_holding(numbering, wanted))
+    except TooLarge:
+        raise TooLarge(f"a list of ranges may name at most {_MAX_PIECES:,} numbers.") from None
     parts = [JobRange(step, run) for step, among in scope.parts for run in named.within(among)]
     if not parts:
         raise NotFound(f"{scope.address} has nothing with the number {quoted(text)}.")
