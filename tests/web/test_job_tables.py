@@ -72,6 +72,8 @@ def test_a_sweep_can_be_read_filtered_plotted_and_steered_in_a_browser(sf, brows
     expect(page.locator(".y-title")).to_have_text("loss (log scale)")
     expect(page.locator("figcaption")).to_contain_text("loss against city for 3 jobs")
     expect(page.locator("figcaption")).to_contain_text("2 jobs whose loss or city is NaN")
+    expect(page.locator("figcaption")).to_contain_text("1 job with no loss or city.")
+    expect(page.locator("figcaption")).to_contain_text("1 omitted job.")
     assert serious_problems(page) == []
     page.locator(".points a.hollow use").click()
     expect(page.get_by_role("heading", level=1)).to_contain_text("1/fit/8")
@@ -86,12 +88,13 @@ def test_a_sweep_can_be_read_filtered_plotted_and_steered_in_a_browser(sf, brows
         ("city=Washington, DC", "4"),
         ("city=a=b, Rome", "58"),
         (printed, "3"),
-        ("town=Oslo", ""),
+        ("year=2020 town=Oslo", ""),
     ):
         page.get_by_label("Values").fill(typed)
         with page.expect_navigation():
             page.keyboard.press("Enter")
         assert listed(page) == list(found), typed
+    expect(page.locator("#problem")).to_contain_text('has "year=2020" and "town=Oslo".')
     expect(page.locator("#problem")).to_contain_text("The names are: city, year, loss.")
 
     page.set_viewport_size({"width": 390, "height": 800})

@@ -91,9 +91,23 @@ def resolve(ledger: LedgerReader, text: str, where: Sequence[str] = ()) -> Scope
 
 def narrowed(ledger: LedgerReader, scope: Scope, where: Sequence[str]) -> Scope:
     """Keep the jobs whose values match every condition. Raise `NotFound` if none does."""
-    for condition in where:
-        scope = _narrowed(ledger.specs, scope, *parse_where(condition))
-    return scope
+    kept = scope
+    for at, condition in enumerate(where):
+        if not (found := _narrowed(ledger.specs, kept, *parse_where(condition))):
+            raise _no_match(ledger.specs, scope, where[: at + 1])
+        kept = found
+    return kept
+
+
+def _no_match(specs: Specs, scope: Scope, conditions: Sequence[str]) -> NotFound:
+    """Explain that the last of `conditions` left no job."""
+    names: dict[str, None] = {}
+    for step in scope.positions_by_step():
+        items = specs.step(step).items
+        names |= dict.fromkeys((*items.names, *(["i"] if items.is_chunked else [])))
+    name, _ = parse_where(conditions[-1])
+    hint = "" if name in names else f" {_unknown_name(name, names)}"
+    return NotFound(f"no job of {scope.address} has {' and '.join(map(quoted, conditions))}.{hint}")
 
 
 def with_numbers(ledger: LedgerReader, scope: Scope, text: str) -> Scope:
@@ -169,19 +183,15 @@ def _resolve(ledger: LedgerReader, text: str) -> Scope:
     return Scope(stored.address(position), batch, [part.only(position)], True)
 
 
-def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope:
+def _narrowed(specs: Specs, scope: Scope, name: str, value: str) -> Scope | None:
     parts: list[JobRange] = []
-    names: dict[str, None] = {}
     found: dict[int, Intervals] = {}
     for step, positions in scope.parts:
-        stored = specs.step(step.id)
-        names |= dict.fromkeys((*stored.items.names, *(["i"] if stored.items.is_chunked else [])))
         if step.id not in found:
-            found[step.id] = Intervals(_capped(_matching(stored, name, value)))
+            found[step.id] = Intervals(_capped(_matching(specs.step(step.id), name, value)))
         parts += (JobRange(step, interval) for interval in found[step.id].within(positions))
     if not parts:
-        hint = "" if name in names else f" {_unknown_name(name, names)}"
-        raise NotFound(f"no job of {scope.address} has {quoted(f'{name}={value}')}.{hint}")
+        return None
     if len(parts) == len(parts[0].positions) == 1:
         address = specs.step(parts[0].step.id).address(parts[0].positions.start)
         return Scope(address, scope.batch, parts, True)

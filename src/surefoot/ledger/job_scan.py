@@ -69,6 +69,11 @@ class JobScan:
                 total += sum(len(positions) for _, positions in self._spans(cover, wanted))
         return total
 
+    def count_in_state(self, state: JobState) -> int:
+        if self._state not in (None, state):
+            return 0
+        return JobScan(self.ledger, self.parts, state, self._reason).count()
+
     def count_never_run(self) -> int:
         """Count the jobs that have neither an attempt nor a result. There may be billions."""
         spans = (span for group in self._groups() for span in self._spans(*group))

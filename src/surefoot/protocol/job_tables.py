@@ -86,6 +86,8 @@ class PlotData(msgspec.Struct, kw_only=True):
     """If there are fewer than `eligible`, a random sample plus the extremes of both axes."""
     eligible: int
     missing: int
-    """The number of jobs that lack x or y."""
+    """The number of jobs that lack x or y, and were not omitted."""
+    omitted: int = 0
+    """The number of omitted jobs that lack x or y."""
     not_finite: int
     """The number of jobs whose x or y is NaN or an infinity."""

@@ -5,7 +5,7 @@ Places are percentages, so that the plot fills any width while its text keeps it
 
 import math
 from collections.abc import Iterator
-from decimal import Decimal
+from operator import itemgetter
 from typing import NamedTuple
 
 from surefoot.protocol.job_tables import RETURNS, VALUES, PlotData, Point
@@ -129,10 +129,7 @@ def _extremes(points: list[Point]) -> list[tuple[str, Point]]:
     numbered = [(number, each) for each in points if (number := number_in(each.y)) is not None]
     if len({number for number, _ in numbered}) < 2:
         return []
-
-    def number_of(pair: tuple[Decimal, Point]) -> Decimal:
-        return pair[0]
-
+    number_of = itemgetter(0)
     return [
         ("smallest", min(numbered, key=number_of)[1]),
         ("largest", max(numbered, key=number_of)[1]),
@@ -148,6 +145,8 @@ def _notes_on_jobs(data: PlotData, choice: Choice) -> Iterator[str]:
         )
     if data.missing:
         yield f"Left out: {counted(data.missing, 'job')} with no {either}."
+    if data.omitted:
+        yield f"Left out: {counted(data.omitted, 'omitted job')}."
     if data.not_finite:
         yield f"Left out: {counted(data.not_finite, 'job')} whose {either} is NaN or infinite."
 

@@ -18,5 +18,6 @@ CREATE INDEX job_by_error ON job (step, reason, code, error, position) WHERE sta
 
 -- The table of returns.
 
--- Tells whether a step has returned anything. A job that returns nothing has no entry.
-CREATE INDEX attempt_with_returns ON attempt (step, position) WHERE returns IS NOT NULL;
+-- Tells whether a step has returned anything. A job that returns nothing has no entry. Queries
+-- repeat the sum, which keeps SQLite from reading all of the step's attempts by the primary key.
+CREATE INDEX attempt_with_returns ON attempt ((step + 0), position) WHERE returns IS NOT NULL;

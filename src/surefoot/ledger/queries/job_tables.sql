@@ -20,14 +20,14 @@ SELECT job.position, job.state, job.reason, job.attempts, latest.node, latest.ex
 -- A cached job has no attempt. No index finds its returns, so only a step's first results are read.
 SELECT id FROM step
  WHERE batch = :batch AND id >= :first AND id <= :last
-   AND (EXISTS (SELECT 1 FROM attempt WHERE attempt.step = step.id AND returns IS NOT NULL)
+   AND (EXISTS (SELECT 1 FROM attempt WHERE attempt.step + 0 = step.id + 0 AND returns IS NOT NULL)
         OR cached > 0 AND EXISTS (
            SELECT 1 FROM job_files JOIN result ON result.id = job_files.result
             WHERE job_files.step = step.id AND job_files.position < :results
               AND result.returns IS NOT NULL));
 
 -- name: first_returns_of_attempts
-SELECT returns FROM attempt WHERE step = :step AND returns IS NOT NULL
+SELECT returns FROM attempt WHERE step + 0 = :step AND returns IS NOT NULL
  ORDER BY position LIMIT :limit;
 
 -- name: first_returns_of_results

@@ -6,6 +6,7 @@ from decimal import Decimal
 
 from surefoot.ledger.job_scan import JobScan, ScannedJob
 from surefoot.protocol.job_tables import PlotData, PlotQuery, Point
+from surefoot.protocol.states import JobState
 from surefoot.server.reports import job_columns
 from surefoot.server.reports.job_table import every_job
 from surefoot.spec.returns import Cell, number_in
@@ -41,12 +42,15 @@ def points(scan: JobScan, query: PlotQuery, now: float) -> PlotData:
     is_lazy = job_columns.needs_a_run(query.x) or job_columns.needs_a_run(query.y)
     # The seed is fixed, so that the points stay where they are when a page refreshes.
     lottery, eligible, not_finite = random.Random(0), 0, 0
+    omitted = scan.count_in_state(JobState.OMITTED)
     sample: list[tuple[float, int, ScannedJob]] = []
     across, up = _Extremes(), _Extremes()
     for index, job in enumerate(scan.jobs(0) if is_lazy else every_job(scan, "into a plot")):
         ticket = lottery.random()
         if not (y := _text(read_y(job))) or not (x := _text(read_x(job))):
             continue
+        if job.figures.state is JobState.OMITTED:
+            omitted -= 1
         numbers = number_in(x), number_in(y)
         if not all(number is None or number.is_finite() for number in numbers):
             not_finite += 1
@@ -70,7 +74,8 @@ def points(scan: JobScan, query: PlotQuery, now: float) -> PlotData:
             for job in jobs
         ],
         eligible=eligible,
-        missing=total - eligible - not_finite,
+        missing=total - eligible - not_finite - omitted,
+        omitted=omitted,
         not_finite=not_finite,
     )
 

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import IO, TypeVar
 
 from starlette.requests import Request
@@ -55,15 +55,17 @@ class JobTableApi:
             )
         ]
 
+    def _turn(self, scope: Scope, reads_all: bool) -> AbstractAsyncContextManager[object]:
+        is_long = reads_all and sum(len(part.positions) for part in scope.parts) > _MANY_JOBS
+        return self._long_read if is_long else nullcontext()
+
     async def _read(
         self, scope: Scope, query: RowsQuery, read: Callable[[JobScan], T], reads_all: bool
     ) -> T:
-        is_long = reads_all and sum(len(part.positions) for part in scope.parts) > _MANY_JOBS
-
         def run(snapshot: LedgerReader) -> T:
             return read(job_table.scan_of(snapshot, scope, query))
 
-        async with self._long_read if is_long else nullcontext():
+        async with self._turn(scope, reads_all):
             return await self._view.on_snapshot(run)
 
     async def _table(self, request: Request) -> Response:
@@ -95,4 +97,5 @@ class JobTableApi:
                 scan = job_table.scan_of(snapshot, scope, query)
                 job_table.write_table(scan, query.sort, time.time(), waiting, to)
 
-        return streamed(await written_to_file(self._home, self._view, write), "text/csv")
+        async with self._turn(scope, reads_all=True):
+            return streamed(await written_to_file(self._home, self._view, write), "text/csv")

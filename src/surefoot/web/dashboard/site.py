@@ -33,6 +33,7 @@ from surefoot.web.dashboard import (
     redo,
     results,
     returns,
+    steps,
 )
 from surefoot.web.dashboard.request_context import Page, RequestContext
 from surefoot.web.dashboard.sign_in import SIGN_ON_PATH, SignInPages, cookie_name
@@ -47,6 +48,7 @@ PAGES: dict[str, Page] = {
     "GET /ui/results/{address:path}": results.listing,
     "GET /ui/archive/{address:path}": results.archive,
     "GET /ui/provenance/{address:path}": results.provenance,
+    "GET /ui/steps/{address:path}": steps.steps,
     "GET /ui/log/{address:path}": downloads.log,
     "GET /ui/report/{address:path}": downloads.report,
     "GET /ui/attempts/{address:path}": downloads.attempts,
