@@ -76,7 +76,11 @@ def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, peop
         replies = {who: visitor.ask(path, form) for who, visitor in people.items()}
         assert replies.pop("nobody").getheader("Location").startswith("/ui/sign-in"), route
         is_the_labs = re.search("address|digest|name", route)
-        if form is not None:
+        if route.startswith("POST /ui/redo"):
+            expected = [400, 400, 404]  # The form lists no jobs. See test_frames.py for a viewer.
+        elif "/ui/frame" in route:
+            expected = [303, 303, 404]  # A job's address leads to its place on its step's sheet.
+        elif form is not None:
             expected = [303, 403, 404] if is_the_labs else [403] * 3
         elif "image" in route or "pool" in route:
             expected = [400, 400, 404] if is_the_labs else [404] * 3

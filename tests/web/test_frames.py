@@ -163,7 +163,9 @@ def test_frames_are_in_order_however_the_jobs_divide_them(sf):
 
 @pytest.mark.slow
 @pytest.mark.one_ledger
-def test_thumbnails_come_from_a_bucket_and_only_to_those_who_may_see_the_batch(sf, cluster, minio):
+def test_a_viewer_gets_thumbnails_from_a_bucket_but_no_redo_and_a_stranger_nothing(
+    sf, cluster, minio
+):
     cluster.serve("--store", f"s3://{minio.new_bucket()}", env=minio.keys, local="cpus: 1")
     sf("project", "create", "lab")
     sf("project", "add", "lab", "vi", "--role", "viewer")
@@ -174,7 +176,11 @@ def test_thumbnails_come_from_a_bucket_and_only_to_those_who_may_see_the_batch(s
     path = f"/v1/thumbnails/{page['frames'][0]['file'][1]}"
     assert Image.open(io.BytesIO(cluster.ask("GET", path, viewer)[1])).size == (400, 225)
     assert cluster.ask("GET", path, stranger)[0] == 404
-    assert not page["may_steer"]
+    listed = json.loads(cluster.ask("GET", "/v1/redo-preview/1", viewer)[1])["batch"]
+    visitor = Visitor(cluster.user(name="vi").json("ui")["url"])
+    assert "Redo" not in visitor.ask("/ui/frames/1").text
+    assert "cannot redo" in visitor.ask("/ui/redo/1").text
+    assert visitor.ask("/ui/redo/1", {"jobs": json.dumps(listed)}).status == 403
 
 
 @pytest.mark.slow

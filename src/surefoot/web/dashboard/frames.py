@@ -140,4 +140,5 @@ async def thumbnail(context: RequestContext) -> Response:
         )
     except Refused as refusal:
         lines = textwrap.wrap(f"No preview: {refusal}", _PLACEHOLDER_COLUMNS, max_lines=5)
-        return Response(render("no_thumbnail", lines=lines), media_type="image/svg+xml")
+        status = 404 if refusal.status == 404 else 200
+        return Response(render("no_thumbnail", lines=lines), status, media_type="image/svg+xml")

@@ -6,7 +6,6 @@ from urllib.parse import urlencode
 from starlette.responses import Response
 
 from surefoot.protocol import codec
-from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.redo import RedoPreview
 from surefoot.protocol.selection import BatchPreview
 from surefoot.protocol.views import Status, Steered
@@ -71,14 +70,13 @@ async def preview(context: RequestContext) -> Response:
 
 async def confirm(context: RequestContext) -> Response:
     """Redo the jobs that the page listed, and no job that has succeeded since."""
-    address = context.path_param("address")
-    batch = parse_address(address).batch or "last"
+    status = await context.api.get(f"status/{context.path_param('address')}", Status)
     form = await form_of(context.request, _LARGEST_FORM_BYTES)
     listed = decode(str(form.get("jobs", "")).encode(), BatchPreview, "the list of jobs")
     done = await context.api.post(
-        f"selection/redo/{batch}", Steered, listed, key=str(form.get("key", ""))
+        f"selection/redo/{status.id}", Steered, listed, key=str(form.get("key", ""))
     )
     notice = "There was nothing left to redo."
     if done.changed:
         notice = f"Queued {counted(done.changed, 'job')} to run again."
-    return context.redirect(_origin(context, address), notice)
+    return context.redirect(_origin(context, status.address), notice)
