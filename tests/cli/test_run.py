@@ -94,7 +94,8 @@ def test_the_summary_groups_failures_by_cause(sf):
     script = "echo trouble {i} >&2; exit $(( {i} < 4 ? 3 : {i} == 4 ? 5 : 0 ))"
     summary = sf("run", "--range", "1-5", "--shell", script, code=1).err.partition("batch 1")[2]
     assert "1 succeeded, 4 failed" in summary
-    assert "3 jobs failed: exited with code 3\n    first: 1/main/1  i=1\n    | trouble 1" in summary
+    assert "3 jobs failed: exited with code 3\n    trouble …\n" in summary
+    assert "    first: 1/main/1  i=1\n    | trouble 1" in summary
     assert "1 job failed: exited with code 5\n    1/main/4  i=4\n    | trouble 4" in summary
     assert "Next: surefoot why 1/main/1, or surefoot retry 1" in summary
 

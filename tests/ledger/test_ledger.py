@@ -97,6 +97,8 @@ def test_a_newer_or_foreign_database_is_refused_untouched(tmp_path, statement, m
         ("live_nodes", "node_live"),
         ("jobs_in_state", "job_not_succeeded"),
         ("causes", "job_not_succeeded"),
+        ("causes_of_failure", "job_by_error"),
+        ("positions_with_cause", "job_not_succeeded"),
         ("jobs_with_output_since", "job_with_output"),
     ],
 )

@@ -15,6 +15,7 @@ from surefoot.errors import BadInput
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import resolve
 from surefoot.ledger.audit import ledger_problems, memory_problems
+from surefoot.ledger.causes import count_by_cause
 from surefoot.ledger.history import history
 from surefoot.ledger.load_state import load_lost_attempts, load_state
 from surefoot.protocol import link
@@ -27,6 +28,7 @@ from surefoot.server.batches import control, submit
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.commit_loop import run_scheduler
+from surefoot.server.nodes.job_errors import record_errors
 from surefoot.server.notifications.recording import record_notifications
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.routes.projects import change_project
@@ -75,6 +77,7 @@ class Simulation:
                 result = refusal
             run_scheduler(tx, _StoppedClock())
             tx.save()
+            record_errors(tx)
             record_notifications(tx, STUCK_AFTER)
         self.stops += [(attempt, reason) for _, attempt, reason in self.state.take_effects().stops]
         if self.checking:
@@ -234,7 +237,7 @@ class Simulation:
     def why(self, address, *where):
         view = SimpleNamespace(ledger=self.reader, state=self.state, health=CommitHealth())
         scope = resolve(self.reader, address, where)
-        causes = job_queries.causes(self.reader, scope)
+        causes = count_by_cause(self.reader, scope)
         return StatusService(view, lambda: None).why(scope, causes, lambda _: "")
 
     def history(self, address):

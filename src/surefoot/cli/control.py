@@ -101,6 +101,7 @@ retry = _selecting_command(
     "Run failed, cancelled and skipped jobs again.\n\nWith --state failed, this runs only the "
     "failed jobs, and the jobs that did not run because of them.",
 )
+retry = selectors.cause_option(retry)
 retry.params.insert(
     -1, click.Option(["--running"], is_flag=True, help="Kill running jobs, and queue them again.")
 )

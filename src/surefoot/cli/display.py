@@ -33,6 +33,7 @@ _VERBS = {"cancelled": "was ", "skipped": "was ", "omitted": "was ", "incomplete
 _NOT_FOR_RETRY = ("input_changed", "input_missing", "no_items", "bad_value")
 _ROWS_TO_MEASURE = 500
 _STEPS_SHOWN = 25
+_CAUSES_WITH_LOGS = 8
 
 
 def print_json(message: object) -> None:
@@ -129,7 +130,11 @@ def print_why(why: Why, file: TextIO) -> None:
         print(f"Next: {why.hint}", file=file)
 
 
-def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> None:
+def print_summary(
+    status: Status, file: TextIO, where: Sequence[str] = (), with_steps: bool = False
+) -> None:
+    """`where` has the conditions that narrowed the address, which the printed commands repeat."""
+    conditions = "".join(f" --where {shell_word(each)}" for each in where if status.is_filtered)
     is_batch = status.address == str(status.id) and not status.is_filtered
     subject = f"batch {status.id} ({status.name})" if is_batch else status.subject
     state = coloured(status.shown_state, status.shown_state, file)
@@ -152,8 +157,13 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
             print(f"    {line}", file=file)
         if more := notes.count - len(notes.examples):
             print(f"    and {more:,} more", file=file)
-    for cause in status.causes:
-        _print_cause(cause, file)
+    for at, cause in enumerate(status.causes):
+        _print_cause(cause, file, with_log=at < _CAUSES_WITH_LOGS)
+        if cause.id and (len(status.causes) > 1 or cause.count > 1):
+            print(f"    {_commands_for(cause, conditions)}", file=file)
+    if status.more_causes:
+        command = f"surefoot status {status.address}{conditions} --all-causes"
+        print(f"\n  {status.more_causes.in_words()}. To see them: {command}", file=file)
     for warning in status.warnings:
         print(f"\nWarning: {warning}", file=file)
     for obstacle in status.obstacles:
@@ -161,7 +171,7 @@ def print_summary(status: Status, file: TextIO, with_steps: bool = False) -> Non
         print_why(obstacle, file)
     if status.causes:
         first = status.causes[0]
-        again = f"surefoot retry {status.address}"
+        again = f"surefoot retry {status.address}{conditions}"
         is_set_aside = (each.reason in (Reason.SKIPPED, Reason.CANCELLED) for each in status.causes)
         if first.reason in _NOT_FOR_RETRY:
             again = "submit the work again"
@@ -196,14 +206,24 @@ def _added_by(step: StepStatus, owner: str) -> str:
     return "" if step.submitter in (None, owner) else f" (added by {step.submitter})"
 
 
-def _print_cause(cause: Cause, file: TextIO) -> None:
-    what = f"{counted(cause.count, 'job')} {cause.state}"
-    because = "" if cause.message == cause.state else f": {cause.message}"
-    print(f"\n  {coloured(what, cause.state, file)}{because}", file=file)
+def _commands_for(cause: Cause, conditions: str) -> str:
+    selectors = f"{cause.address}{conditions} --cause {cause.id}"
+    commands = f"list:  surefoot jobs {selectors}"
+    if cause.can_retry and cause.reason not in _NOT_FOR_RETRY:
+        commands += f"\n    retry: surefoot retry {selectors}"
+    return commands
+
+
+def _print_cause(cause: Cause, file: TextIO, with_log: bool) -> None:
+    stderr_end = cause.stderr_end.splitlines() if with_log else []
+    what, colon, because = cause.title.partition(":")
+    print(f"\n  {coloured(what, cause.state, file)}{colon}{because}", file=file)
+    if cause.error and not (with_log and cause.repeats_error):
+        print(f"    {printable(cause.error)}", file=file)
     if cause.state == "failed":
         values = f"  {values_in_words(cause.values)}" if cause.values else ""
         print(f"    {'first: ' if cause.count > 1 else ''}{cause.example}{values}", file=file)
     for line in cause.evidence:
         print(f"    {printable(line)}", file=file)
-    for line in cause.stderr_end.splitlines():
+    for line in stderr_end:
         print(f"    | {line}", file=file)

@@ -12,6 +12,7 @@ from typing import TypeVar
 from surefoot.cli import display
 from surefoot.client.job_columns import JobOrder, cell
 from surefoot.protocol import codec
+from surefoot.protocol.causes import WITH_CODES
 from surefoot.protocol.selection import SelectedJob
 from surefoot.protocol.views import JobView
 from surefoot.spec.csv_escape import value_for_csv, write_csv
@@ -107,6 +108,8 @@ def _print_table(jobs: Iterator[JobView], sorted_by: list[str]) -> None:
 
 def _selected_row(job: SelectedJob) -> tuple[str, ...]:
     cause = job.cause or _reason(job)
+    if job.error and job.reason in WITH_CODES:
+        cause += f": {job.error}"
     return (
         job.id,
         job.state,

@@ -34,7 +34,7 @@ def control_selected(
 
 
 def _candidates(action: Action, query: SelectionQuery) -> str:
-    if action is Action.RETRY and query.state:
+    if action is Action.RETRY and (query.state or query.cause):
         return "no job"
     if action is Action.RETRY:
         return "no failed job" if query.has_selectors else "no failed, cancelled or skipped job"

@@ -27,6 +27,14 @@ Flags = Mapping[str, Sequence[str]]
 """The values of each selector's flag, by the name of its parameter."""
 
 
+cause_option = click.option(
+    "--cause",
+    multiple=True,
+    metavar="ID",
+    help="Select the jobs that have this cause. `status ADDRESS` prints the id of each cause.",
+)
+
+
 def selector_options(states_help: str) -> Callable[[F], F]:
     """Return a decorator that adds any number of addresses, `--where` and the selectors."""
 
@@ -98,7 +106,8 @@ def _in_words(query: "SelectionQuery") -> str:
     from surefoot.protocol import codec
     from surefoot.spec.text import shell_word
 
-    flags = {name: getattr(query, name) for name in ("user", "project", "name", "node", "state")}
+    names = ("user", "project", "name", "node", "state", "cause")
+    flags = {name: getattr(query, name) for name in names}
     for name, moment in (("since", query.since), ("older_than", query.before)):
         flags[name] = None if moment is None else clock_time(moment)
     words = (query.addresses or "").replace(",", " ").split()

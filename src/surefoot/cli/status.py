@@ -30,11 +30,13 @@ if TYPE_CHECKING:
     metavar="N",
     help="The number of recent batches to list. The default is 20.",
 )
+@click.option("--all-causes", is_flag=True, help="Show every cause of failure, however rare.")
 @json_flag
 def status(
     addresses: tuple[str, ...],
     where: tuple[str, ...],
     limit: int,
+    all_causes: bool,
     as_json: bool,
     **flags: tuple[str, ...],
 ) -> None:
@@ -42,16 +44,19 @@ def status(
 
     With selectors, this lists the batches that match.
     """
+    if all_causes and (any(flags.values()) or not addresses):
+        raise click.UsageError("--all-causes needs an ADDRESS, and takes no selector.")
     if any(flags.values()):
         _print_selected_batches(selectors.query_of(addresses, where, flags), limit, as_json)
     elif addresses:
-        for at, each in enumerate([*map(client_for(where).status, addresses)]):
+        client = client_for(where)
+        for at, each in enumerate([client.status(address, all_causes) for address in addresses]):
             if as_json:
                 display.print_json(each)
                 continue
             if at:
                 print()
-            display.print_summary(each, sys.stdout, with_steps=True)
+            display.print_summary(each, sys.stdout, where, with_steps=True)
     elif where:
         raise click.UsageError("--where needs an ADDRESS or a selector.")
     elif (batches := Client().batches(limit)) or as_json:
@@ -97,6 +102,7 @@ def _batch_row(batch: Status, is_shared: bool) -> tuple[str, ...]:
 
 @click.command()
 @selectors.selector_options(f"List only the jobs in these states: {', '.join(JobState)}.")
+@selectors.cause_option
 @click.option(
     "--sort",
     multiple=True,

@@ -66,7 +66,12 @@ def copy_log(
 
 
 def print_summary_and_exit(
-    client: Client, waiter: BatchWaiter, status: Status, as_json: bool, exit_status: int = 0
+    client: Client,
+    waiter: BatchWaiter,
+    status: Status,
+    as_json: bool,
+    exit_status: int = 0,
+    where: tuple[str, ...] = (),
 ) -> NoReturn:
     """Print the final summary and exit.
 
@@ -78,7 +83,7 @@ def print_summary_and_exit(
     status.notes += waiter.notes(status)
     if as_json:
         display.print_json(status)
-    display.print_summary(status, sys.stderr)
+    display.print_summary(status, sys.stderr, where)
     is_success = status.counts.succeeded + status.counts.omitted == status.total
     sys.exit(exit_status or (0 if is_success else 1))
 
@@ -110,7 +115,8 @@ def wait(address: str, where: tuple[str, ...], timeout: str | None, as_json: boo
             "this batch's outputs are published only on the computer that submitted it. To "
             f"download them here: surefoot get {status.address}"
         )
-    print_summary_and_exit(client, waiter, status, as_json, TIMED_OUT if status.is_live else 0)
+    exit_status = TIMED_OUT if status.is_live else 0
+    print_summary_and_exit(client, waiter, status, as_json, exit_status, where)
 
 
 @click.command()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
-from functools import cache
+from functools import cache, partial
 from typing import Literal, TypeVar
 
 from surefoot.client.connect import LocalConnector, NotRunning, connector_for
@@ -113,8 +113,14 @@ class Client:
     def batches(self, limit: int) -> list[views.Status]:
         return self.connection.get("/v1/batches", list[views.Status], _TIMEOUT_SECONDS, limit=limit)
 
-    def status(self, address: str) -> views.Status:
-        return self.get("status", address, views.Status, _TIMEOUT_SECONDS, causes=True)
+    def status(self, address: str, all_causes: bool = False) -> views.Status:
+        ask = partial(self.get, "status", address, views.Status, _TIMEOUT_SECONDS, causes=True)
+        status = ask()
+        while all_causes and status.more_causes:
+            rest = ask(first_cause=status.more_causes.first_cause)
+            status.causes += rest.causes
+            status.more_causes = rest.more_causes
+        return status
 
     def wait(
         self, address: str, seconds: float, timeout_seconds: float | None = None

@@ -53,7 +53,10 @@ def status_table(status: Status) -> str:
         for step in status.steps[:ROWS_SHOWN]
     ]
     title = f"batch {status.address} ({status.name}): {status.shown_state}"
-    notes = [f"{cause.example}: {cause.message}" for cause in status.causes[:_CAUSES_SHOWN]]
+    notes = [
+        ": ".join(filter(None, (cause.example, cause.message, cause.error)))
+        for cause in status.causes[:_CAUSES_SHOWN]
+    ]
     notes += (obstacle.message for obstacle in status.obstacles[:_CAUSES_SHOWN])
     counts = table(title, ("step", "jobs", *states, "cached"), rows, len(status.steps))
     return counts + "".join(map(paragraph, notes))

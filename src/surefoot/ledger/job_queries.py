@@ -14,14 +14,13 @@ from surefoot.ledger.tables.base import decode_returns
 from surefoot.ledger.tables.jobs import JobRow
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol import codec
-from surefoot.protocol.states import UNSUCCESSFUL, BatchState, JobState, NoteKind, Reason
+from surefoot.protocol.states import BatchState, JobState, NoteKind, Reason
 from surefoot.protocol.views import AttemptView, Counts, JobView, Notes, Status, StepStatus
 from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.returns import progress_of
 from surefoot.spec.text import from_bytes
 
 _STATES = list(JobState)
-_STEPS_APART = 8
 _NOTES_SHOWN = 10
 _RESULTS_CHECKED_FOR_RETURNS = 100
 _STOPPED_BY_A_USER = (Reason.OMITTED, Reason.CANCELLED, Reason.SKIPPED)
@@ -34,21 +33,6 @@ class ListedJob(NamedTuple):
     status: JobStatus
     row: JobRow | None = None
     """None if the job was never assigned to a node."""
-
-
-class CauseKey(NamedTuple):
-    """The fields by which unsuccessful jobs are grouped into causes."""
-
-    state: JobState
-    reason: Reason
-    exit_code: int | None = None
-    signal: int | None = None
-    step: int | None = None
-    """Set for failures that are grouped by step too."""
-
-
-Causes = dict[CauseKey, tuple[int, JobRange]]
-"""For each cause, the number of unsuccessful jobs and the first of them, as an example."""
 
 
 def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
@@ -267,32 +251,3 @@ def attempt_view(ledger: LedgerReader, step: int, row: AttemptRow) -> AttemptVie
         evidence=from_bytes(row.evidence).split("\n") if row.evidence else [],
         returns=decode_returns(row.returns),
     )
-
-
-def causes(ledger: LedgerReader, scope: Scope) -> Causes:
-    found: Causes = {}
-
-    # Two steps that exit with the same code seldom do so for the same reason. But a program that
-    # generates steps may have thousands that fail alike.
-    is_by_step = len({part.step.id for part in scope.parts if part.step.failed}) <= _STEPS_APART
-
-    def add(key: CauseKey, count: int, example: JobRange) -> None:
-        if is_by_step and key.state is JobState.FAILED:
-            key = key._replace(step=example.step.id)
-        before, first = found.get(key, (0, example))
-        found[key] = before + count, first
-
-    for part in scope.parts:
-        for state in (each for each in UNSUCCESSFUL if part.step.count(each)):
-            for row in ledger.jobs.count_by_cause(part.step.id, part.positions, state):
-                exit_code = row.code if row.reason is Reason.EXIT_CODE else None
-                signal = row.code if row.reason is Reason.SIGNAL else None
-                add(
-                    CauseKey(state, row.reason, exit_code, signal),
-                    row.count,
-                    part.only(row.example),
-                )
-        for (state, reason), positions in spans(ledger, part):
-            if state in UNSUCCESSFUL and reason:
-                add(CauseKey(state, reason), len(positions), part.only(positions.start))
-    return found

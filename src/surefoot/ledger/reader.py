@@ -11,6 +11,7 @@ from surefoot.ledger.tables.batches import BatchReads
 from surefoot.ledger.tables.calls import CallReads
 from surefoot.ledger.tables.checkpoints import CheckpointReads
 from surefoot.ledger.tables.declared_files import DeclaredFileReads
+from surefoot.ledger.tables.errors import ErrorReads
 from surefoot.ledger.tables.identities import IdentityReads
 from surefoot.ledger.tables.job_actions import JobActionReads
 from surefoot.ledger.tables.job_figures import JobFigureReads
@@ -51,6 +52,7 @@ class LedgerReader:
         self.calls = CallReads(database)
         self.checkpoints = CheckpointReads(database)
         self.declared_files = DeclaredFileReads(database)
+        self.errors = ErrorReads(database)
         self.job_actions = JobActionReads(database)
         self.job_figures = JobFigureReads(database)
         self.job_resources = JobResourceReads(database)

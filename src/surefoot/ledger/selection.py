@@ -15,9 +15,11 @@ from surefoot.core.model.statuses import VACANT, JobStatus
 from surefoot.errors import NotFound
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope, join_nearby, narrowed, resolve, whole_batch
+from surefoot.ledger.causes import positions_with_cause
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.ledger.tables.steps import StepRow
+from surefoot.protocol.causes import CauseId
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
 from surefoot.spec.edges import runs_of
 
@@ -37,6 +39,7 @@ class Selector(NamedTuple):
     name: str | None = None
     nodes: Collection[str] | None = None
     states: Sequence[JobState] = ()
+    cause: CauseId | None = None
     since: float = -inf
     before: float = inf
     newest_batch: int | None = None
@@ -152,7 +155,7 @@ def matching_jobs(
     """Apply the states, the nodes and the times to a step's jobs. List the matches by position."""
     found: list[MatchingJobs] = []
     for state in selector.states or JobState:
-        if not searched.step.count(state):
+        if not searched.step.count(state) or (selector.cause and state not in UNSUCCESSFUL):
             continue
         if state in WITH_RECORDED_ENDINGS:
             found += _by_endings(ledger, selector, searched, state)
@@ -174,6 +177,8 @@ def _by_endings(
     left = positions_in_state(ledger, parts, state)
     if state is JobState.OMITTED:
         left = without_vacant(ledger, step, left)
+    if selector.cause:
+        left = positions_with_cause(ledger, (JobRange(step, each) for each in left), selector.cause)
     if selector.nodes is not None:
         left = positions_on_nodes(ledger, step, left, selector.nodes)
     for ending in endings:

@@ -13,6 +13,7 @@ from surefoot.ledger.tables.calls import CallWrites
 from surefoot.ledger.tables.checkpoints import CheckpointWrites
 from surefoot.ledger.tables.control_progress import ControlProgressWrites
 from surefoot.ledger.tables.declared_files import DeclaredFileWrites
+from surefoot.ledger.tables.errors import ErrorWrites
 from surefoot.ledger.tables.identities import IdentityWrites
 from surefoot.ledger.tables.job_resources import JobResourceWrites
 from surefoot.ledger.tables.late_items import LateItemWrites
@@ -52,6 +53,7 @@ class LedgerWriter(LedgerReader):
         self.checkpoints: CheckpointWrites = CheckpointWrites(database)
         self.control_progress = ControlProgressWrites(database)
         self.declared_files: DeclaredFileWrites = DeclaredFileWrites(database)
+        self.errors: ErrorWrites = ErrorWrites(database)
         self.job_resources: JobResourceWrites = JobResourceWrites(database)
         self.late_items: LateItemWrites = LateItemWrites(database)
         self.notes: NoteWrites = NoteWrites(database)

@@ -71,6 +71,8 @@ class StatusQuery(AddressQuery):
 
     wait: _Wait = 0
     causes: bool = False
+    first_cause: _Number = 0
+    """With `causes`, the number of the commonest causes of failure to leave out."""
 
 
 class WaitQuery(_StrictQuery):

@@ -32,6 +32,8 @@ class SelectionQuery(AddressQuery):
     """A node's id, or the name of one or more nodes."""
     state: _Name | None = None
     """A comma-separated list of states."""
+    cause: _Name | None = None
+    """The `id` of a cause in a status. Only the list of jobs and `retry` take this selector."""
     since: _Time | None = None
     """Seconds since 1970, like `before`."""
     before: _Time | None = None
@@ -40,7 +42,7 @@ class SelectionQuery(AddressQuery):
     def reaches_across_batches(self) -> bool:
         """Whether there is any selector other than addresses, `where` and `state`."""
         given = (self.user, self.project, self.name, self.node, self.since, self.before)
-        return any(each is not None for each in given)
+        return any(each is not None for each in (*given, self.cause))
 
     @property
     def has_selectors(self) -> bool:
@@ -71,6 +73,8 @@ class SelectedJob(JobView, kw_only=True):
     """When the job ended or started, or else when its batch was submitted."""
     cause: str | None
     """Why the job did not succeed, in words."""
+    error: str | None = None
+    """The error message of a failed job, as far as the jobs with the same cause share it."""
 
 
 class QueuedJob(SelectedJob, kw_only=True):
@@ -127,6 +131,8 @@ class BatchPreview(msgspec.Struct, kw_only=True):
     """If there are any, the action leaves alone a job that is no longer in one of these states."""
     node: _Name | None = None
     """If there is one, the action leaves alone a job that is no longer on this node."""
+    cause: _Name | None = None
+    """If there is one, the action leaves alone a job that no longer has this cause."""
     is_whole_batch: bool = False
     """True if a cancel counts as that of the batch, so that its `always` steps still run."""
     warnings: list[str] = []

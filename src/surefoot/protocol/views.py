@@ -66,14 +66,49 @@ class Cause(msgspec.Struct, kw_only=True):
     count: int
     message: str
     example: str
-    """The first job of the group. The fields below describe this job."""
+    """The first job of the group. The next three fields describe this job."""
     values: dict[str, str]
     evidence: list[str]
     stderr_end: str
+    id: str = ""
+    """With `address`, this selects the jobs of the group. Release 0.1 sends neither."""
+    address: str = ""
+    error: str | None = None
+    """What the error messages of all the group's jobs have in common. `…` marks a difference."""
+    lacks_error: bool = False
+    """True if the jobs are apart from others that ended alike only because they have no `error`."""
+    can_retry: bool = False
+    """False if a retry of only these jobs could not end any differently."""
+
+    @property
+    def title(self) -> str:
+        because = "" if self.message == self.state else f": {self.message}"
+        because += ", with no error message recorded" if self.lacks_error else ""
+        return f"{counted(self.count, 'job')} {self.state}{because}"
+
+    @property
+    def repeats_error(self) -> bool:
+        """Whether the group is one job, whose evidence or last line already shows `error`."""
+        start = (self.error or "").partition("…")[0]
+        lines = (*self.evidence[:1], *self.stderr_end.splitlines()[-1:])
+        return self.count == 1 and any(line.startswith(start) for line in lines)
 
     def in_words(self) -> str:
-        because = "" if self.message == self.state else f": {self.message}"
-        return f"{counted(self.count, 'job')} {self.state}{because}, such as {self.example}"
+        error = f": {self.error}" if self.error else ""
+        return f"{self.title}, such as {self.example}{error}"
+
+
+class MoreCauses(msgspec.Struct):
+    """The rarer causes of failure, which a `Status` leaves out."""
+
+    causes: int
+    jobs: int
+    first_cause: int
+    """The value of the query's `first_cause` that lists the next of these causes."""
+
+    def in_words(self) -> str:
+        jobs, causes = counted(self.jobs, "more job"), counted(self.causes, "other cause")
+        return f"{jobs} failed, with {causes}"
 
 
 class Notes(msgspec.Struct):
@@ -119,6 +154,7 @@ class Status(msgspec.Struct, kw_only=True):
     obstacles: list[Why] = []
     """The problems that block jobs and will not go away unless somebody acts."""
     causes: list[Cause] = []
+    more_causes: MoreCauses | None = None
     notes: list[Notes] = []
     warnings: list[str] = []
     is_incomplete: bool = False

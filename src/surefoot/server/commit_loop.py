@@ -25,6 +25,7 @@ from surefoot.ledger.writer import LedgerWriter
 from surefoot.node.keeper.free_space import Reserve
 from surefoot.server.commit_queue import CommitQueue, QueuedWork
 from surefoot.server.files import released_jobs, results, temporary_files
+from surefoot.server.nodes.job_errors import record_errors
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.storage.logs import LogStore
@@ -150,6 +151,7 @@ class CommitLoop:
         if tx.state.changes.released:
             tx.save()
             tx.run_next_round_within(0)
+        record_errors(tx)
         for hook in self.after_changes:
             hook(tx)
         self._logs.sync()

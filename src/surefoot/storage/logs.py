@@ -106,6 +106,10 @@ class LogStore:
 
     def read(self, batch: int, segment: int | None, offset: int, length: int) -> bytes:
         """Read a chunk, or as much of it as exists. Call this only from within `answer`."""
+        return self.read_from_disk(batch, segment, offset, length)
+
+    def read_from_disk(self, batch: int, segment: int | None, offset: int, length: int) -> bytes:
+        """Read as much of a chunk as is on the server's disk. This never waits on the network."""
         if segment is not None:
             with suppress(OSError), open(self._segment_path(batch, segment), "rb", 0) as file:
                 return os.pread(file.fileno(), length, offset)

@@ -113,6 +113,7 @@ def on_ended(state: State, attempt: Attempt, ended: Ended) -> None:
         job.output_sequence = attempt.ended_sequence
     state.move(job, status_to_run_again(job.step) if outcome == READY else outcome)
     if outcome.state is JobState.FAILED:
+        state.effects.failed_attempts.append(attempt)
         enforce_max_failures(state, job.step)
 
 

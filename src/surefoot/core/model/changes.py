@@ -94,6 +94,8 @@ class Effects(LiveObject):
     """Like `ended_batches`, without the batches that had ended before and were only edited."""
     batches_with_failures: dict[Batch, None] = {}
     """The batches in which a job has failed for good in this round."""
+    failed_attempts: list[Attempt] = []
+    """The attempts with which jobs have failed for good in this round."""
     endings: list[tuple[str, Reason]] = []
     """The project and the reason for each attempt that ended."""
     events: list[tuple[str, object, str, str]] = []

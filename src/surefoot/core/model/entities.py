@@ -382,6 +382,8 @@ class Attempt:
     """Why the attempt was told to stop, where `stop` has several causes. It is not saved."""
     unix_account: str | None = None
     """The account that the attempt runs under, on a node that uses accounts. It is not saved."""
+    output_ends: dict[int, tuple[int, bytes]] | None = None
+    """For stdout and stderr, the size so far and the last bytes. It is not saved."""
     started_at: float | None = None
     started_sequence: int | None = None
     ending: Ended | None = None

@@ -63,10 +63,24 @@ SELECT * FROM job
  ORDER BY position LIMIT :limit;
 
 -- name: causes
-SELECT reason, code, count(*) AS count, min(position) AS example FROM job
+SELECT reason, code, error, count(*) AS count, min(position) AS example FROM job
  WHERE step = :step AND state <> 'succeeded'
    AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
- GROUP BY reason, code ORDER BY example;
+ GROUP BY reason, code, error ORDER BY example;
+
+-- name: causes_of_failure
+-- For a whole step, the index has the jobs already grouped.
+SELECT reason, code, error, count(*) AS count, min(position) AS example FROM job
+ WHERE step = :step AND state = 'failed' GROUP BY reason, code, error ORDER BY example;
+
+-- name: positions_with_cause
+-- A code or an error of -1 matches every job.
+SELECT position FROM job
+ WHERE step = :step AND state <> 'succeeded'
+   AND (state, position) >= (:state, :start) AND (state, position) < (:state, :stop)
+   AND reason = :reason AND CAST(:code AS BIGINT) IN (-1, coalesce(code, 0))
+   AND CAST(:error AS BIGINT) IN (-1, error)
+ ORDER BY state, position;
 
 -- name: count_in_cells
 SELECT (position - :start) / :size AS cell, count(*) AS count FROM job

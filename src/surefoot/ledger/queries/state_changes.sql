@@ -34,7 +34,7 @@ INSERT INTO job_ending (step, state, at, start, stop) VALUES (:step, :state, :at
 
 -- name: reopen_job
 -- No row changed means that the job had succeeded, and finished work never becomes runnable.
-UPDATE job SET accepted_attempt = NULL
+UPDATE job SET accepted_attempt = NULL, error = 0
  WHERE step = :step AND position = :position AND state <> 'succeeded';
 
 -- name: supersede_job

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from surefoot.core.model.statuses import JobStatus
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables, bounds
+from surefoot.protocol.causes import CauseId
 from surefoot.protocol.states import JobState, Reason
 
 
@@ -65,11 +66,12 @@ class StatusCountRow(Row):
 
 
 class CauseRow(Row):
-    """The number of jobs that ended for one reason with one code, and the first one's position."""
+    """The number of jobs that have one reason, code and error, and the first one's position."""
 
     reason: Reason
     code: int | None
     """The exit code or the signal."""
+    error: int
     count: int
     example: int
 
@@ -159,6 +161,21 @@ class JobReads(Tables):
 
     def count_by_cause(self, step: int, positions: range, state: JobState) -> list[CauseRow]:
         return self._database.all(CauseRow, "causes", **bounds(step, positions), state=state)
+
+    def count_failures_by_cause(self, step: int) -> list[CauseRow]:
+        return self._database.all(CauseRow, "causes_of_failure", step=step)
+
+    def with_cause(self, step: int, positions: range, state: JobState, cause: CauseId) -> list[int]:
+        """List the positions of the jobs that have rows, and have `state` and `cause`."""
+        return self._database.column(
+            int,
+            "positions_with_cause",
+            **bounds(step, positions),
+            state=state,
+            reason=cause.reason,
+            code=-1 if cause.code is None else cause.code,
+            error=-1 if cause.error is None else cause.error,
+        )
 
     def count_by_cell(
         self, step: int, positions: range, state: JobState, cell_size: int

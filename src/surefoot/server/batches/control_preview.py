@@ -22,7 +22,7 @@ from surefoot.ledger.tables.batches import BatchRow
 from surefoot.ledger.tables.steps import StepRow
 from surefoot.protocol.selection import BatchPreview, SelectionQuery, StepPreview
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, BatchState, JobState, Reason
-from surefoot.server.batches.selectors import job_states_of, states_of
+from surefoot.server.batches.selectors import job_states_of, refuse_cause, states_of
 from surefoot.spec.batch_checks import groups_of
 from surefoot.spec.text import counted, shell_word
 
@@ -32,6 +32,8 @@ _STEP_STATES = (BatchState.RUNNING, BatchState.PAUSED)
 
 def with_states(action: Action, query: SelectionQuery, selector: Selector) -> Selector:
     """Add the states that `action` applies to. Refuse the selectors that it cannot obey exactly."""
+    if action is not Action.RETRY:
+        refuse_cause(query, "retry --running" if action is Action.REQUEUE else action)
     if action is Action.CANCEL:
         return selector._replace(states=job_states_of(query, UNFINISHED, action) or UNFINISHED)
     if action is Action.REQUEUE:
@@ -40,7 +42,8 @@ def with_states(action: Action, query: SelectionQuery, selector: Selector) -> Se
     if action is Action.RETRY:
         if query.state == JobState.RUNNING:
             raise BadInput("to kill running jobs and queue them again, use retry --running.")
-        default = [JobState.FAILED] if query.reaches_across_batches else UNSUCCESSFUL
+        only_failed = query.reaches_across_batches and query.cause is None
+        default = [JobState.FAILED] if only_failed else UNSUCCESSFUL
         return selector._replace(states=job_states_of(query, UNSUCCESSFUL, action) or default)
     if query.node is not None:
         command = "drain" if action is Action.PAUSE else "resume"
@@ -211,7 +214,7 @@ def _of_retry(
         step_preview(ledger, step, jobs, jobs) for _, (step, jobs) in sorted(chosen.items()) if jobs
     ]
     preview = batch_preview(batch, found)
-    preview.states, preview.node = [*selector.states], query.node
+    preview.states, preview.node, preview.cause = [*selector.states], query.node, query.cause
     return preview
 
 

@@ -6,9 +6,11 @@ from itertools import groupby
 from surefoot.core.model.intervals import Intervals
 from surefoot.errors import BadInput
 from surefoot.ledger.addresses import JobRange, Scope
+from surefoot.ledger.causes import positions_with_cause
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.selection import positions_in_state, positions_on_nodes
 from surefoot.ledger.tables.steps import StepRow
+from surefoot.protocol.causes import parse_cause
 from surefoot.protocol.selection import BatchPreview, StepPreview
 from surefoot.protocol.states import UNFINISHED, Action, JobState
 from surefoot.server.batches.control_preview import cancelled_by_max_failures, job_ranges
@@ -63,7 +65,7 @@ def _refuse_more_than_shown(step: StepRow, shown: StepPreview, added: int) -> No
 def still_matching(
     action: Action, preview: BatchPreview, ledger: LedgerReader, parts: Sequence[JobRange]
 ) -> list[JobRange]:
-    """Leave out the jobs that have changed their state or their node since the preview."""
+    """Leave out the jobs whose state, node or cause has changed since the preview."""
     nodes = None if preview.node is None else nodes_named(ledger, preview.node)
     found: list[JobRange] = []
     for _, group in groupby(parts, key=lambda part: part.step.id):
@@ -71,6 +73,9 @@ def still_matching(
         step, matching = of_step[0].step, Intervals()
         for state in set(preview.states) - {JobState.SUCCEEDED}:
             matching.update(positions_in_state(ledger, of_step, state))
+        if preview.cause is not None:
+            cause = parse_cause(preview.cause)
+            matching = positions_with_cause(ledger, job_ranges(step, matching), cause)
         if nodes is not None:
             matching = positions_on_nodes(ledger, step, matching, nodes)
         if action is Action.RETRY and JobState.FAILED in preview.states and step.cancelled:

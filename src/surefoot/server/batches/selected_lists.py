@@ -138,6 +138,7 @@ def jobs_now(
             batch_name=batch.name,
             at=_time_of(job, jobs, batch),
             cause=_cause(ledger, part.only(position), job),
+            error=_error(ledger, part.step.id, position, job),
         )
         for position, job in service.job_views(part, len(part.positions)).items()
     ]
@@ -149,6 +150,11 @@ def _time_of(job: JobView, matched: MatchingJobs, batch: BatchRow) -> float:
     if job.node is None:
         return batch.submitted_at
     return job.attempts[-1].ended_at or job.attempts[-1].started_at or batch.submitted_at
+
+
+def _error(ledger: LedgerReader, step: int, position: int, job: JobView) -> str | None:
+    row = ledger.errors.of_job(step, position) if job.state is JobState.FAILED else None
+    return row.kind.in_words() if row else None
 
 
 def _cause(ledger: LedgerReader, part: JobRange, job: JobView) -> str | None:

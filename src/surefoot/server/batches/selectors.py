@@ -10,6 +10,7 @@ from surefoot.ledger.addresses import resolve
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.selection import Selector
 from surefoot.protocol.addresses import parse_where
+from surefoot.protocol.causes import parse_cause
 from surefoot.protocol.selection import SelectionQuery
 from surefoot.protocol.states import JobState
 from surefoot.server.auth.permissions import Permissions
@@ -39,6 +40,7 @@ def selector_of(
         project=query.project,
         name=query.name,
         nodes=None if query.node is None else nodes_named(ledger, query.node),
+        cause=None if query.cause is None else parse_cause(query.cause),
         since=since,
         before=before,
     )
@@ -60,6 +62,11 @@ def states_of(query: SelectionQuery, allowed: Collection[str], command: str) -> 
                 f"{command} cannot select the state {quoted(state)}. It takes {', '.join(allowed)}."
             )
     return states
+
+
+def refuse_cause(query: SelectionQuery, command: str) -> None:
+    if query.cause is not None:
+        raise BadInput(f"{command} cannot select a cause. Only jobs and retry can.")
 
 
 def job_states_of(

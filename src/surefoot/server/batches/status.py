@@ -13,14 +13,14 @@ from surefoot.core.model.entities import Step
 from surefoot.core.model.statuses import READY
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope, resolve, whole_batch
+from surefoot.ledger.causes import Causes, count_by_cause
 from surefoot.ledger.history import history_without_attempts
-from surefoot.ledger.job_queries import Causes
-from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.tables.batches import BatchRow
 from surefoot.protocol.resources import Resources
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState, Reason
-from surefoot.protocol.views import Cause, JobPage, JobView, Status, Why
+from surefoot.protocol.views import JobPage, JobView, Status, Why
 from surefoot.server.batches import explain, explain_actions, explain_omitted
+from surefoot.server.batches.causes import add_causes
 from surefoot.server.batches.logs import Excerpt
 from surefoot.server.files.publishing import next_context, next_to_publish
 from surefoot.server.http.cursors import parse_cursor
@@ -28,7 +28,6 @@ from surefoot.server.read_view import ReadView
 from surefoot.spec.modes import PublisherMode
 
 _JOBS_PER_PAGE = 500
-_CAUSES_SHOWN = 20
 _MANY_JOBS = 25_000
 _FLOWING = (Reason.NODES_BUSY, Reason.STARTING, Reason.RUNNING)
 
@@ -44,7 +43,11 @@ class StatusService:
         return self._view.health.last_error or self._local_trouble()
 
     def status(
-        self, scope: Scope, causes: Causes | None = None, excerpt: Excerpt = lambda _: ""
+        self,
+        scope: Scope,
+        causes: Causes | None = None,
+        excerpt: Excerpt = lambda _: "",
+        first_cause: int = 0,
     ) -> Status:
         status = job_queries.status(self._view.ledger, scope, time.time())
         if status.is_live:
@@ -56,7 +59,7 @@ class StatusService:
             if project.budget_state == "near":
                 status.warnings.append(f"{budget_in_words(project)}.")
         if causes and status.counts.unsuccessful:
-            status.causes = described_causes(self._view.ledger, causes, excerpt)
+            add_causes(status, self._view.ledger, scope, causes, excerpt, first_cause)
             explain_actions.add_to_causes(status.causes, self._view.ledger, scope)
         if causes is not None or not status.is_live:
             status.notes = job_queries.notes(self._view.ledger, scope)
@@ -70,8 +73,8 @@ class StatusService:
         """
         unsuccessful = sum(part.step.count(state) for part in scope.parts for state in UNSUCCESSFUL)
         if unsuccessful < _MANY_JOBS or scope.is_job:
-            return job_queries.causes(self._view.ledger, scope), scope
-        found = await self._view.on_snapshot(lambda snapshot: job_queries.causes(snapshot, scope))
+            return count_by_cause(self._view.ledger, scope), scope
+        found = await self._view.on_snapshot(lambda snapshot: count_by_cause(snapshot, scope))
         return found, resolve(self._view.ledger, scope.address, where)
 
     def statuses(self, rows: list[BatchRow]) -> list[Status]:
@@ -139,6 +142,8 @@ class StatusService:
         counts = msgspec.structs.asdict(status.counts)
         tally = ", ".join(f"{count:,} {state}" for state, count in counts.items() if count)
         causes = [cause.in_words() for cause in status.causes]
+        if status.more_causes:
+            causes.append(status.more_causes.in_words())
         if status.counts.unfinished:
             why = self._why_unfinished(scope, status, tally)
             why.evidence += causes
@@ -258,32 +263,6 @@ class StatusService:
             ]
             return [Why(Reason.CANNOT_SAVE, message, evidence, "surefoot doctor")]
         return []
-
-
-def described_causes(ledger: LedgerReader, found: Causes, excerpt: Excerpt) -> list[Cause]:
-    order = sorted(found, key=lambda key: (key.state is not JobState.FAILED, -found[key][0]))
-    causes = []
-    for key in order[:_CAUSES_SHOWN]:
-        count, part = found[key]
-        example = job_queries.first_job_view(ledger, part)
-        evidence = example.result.evidence if example.result else []
-        if example.state is JobState.FAILED and not example.result:
-            evidence = explain.recorded(ledger, part)
-        causes.append(
-            Cause(
-                state=key.state,
-                reason=key.reason,
-                exit_code=key.exit_code,
-                signal=key.signal,
-                count=count,
-                message=ended.phrase(key.reason, key.exit_code, key.signal),
-                example=example.id,
-                values=example.values,
-                evidence=evidence,
-                stderr_end=excerpt(example) if example.result else "",
-            )
-        )
-    return causes
 
 
 def _waits_for_others(step: Step) -> bool:

@@ -8,6 +8,7 @@ from surefoot.core.nodes import disk_space
 from surefoot.ledger.tables.attempts import LogChunkRow
 from surefoot.node.keeper.free_space import WORKING_ROOM_BYTES, free_space, lack_of_room
 from surefoot.protocol import link
+from surefoot.server.nodes.job_errors import keep_ends_of_output
 from surefoot.server.transaction import Transaction
 from surefoot.storage.local.files import is_shortage
 
@@ -50,6 +51,7 @@ def save_output(tx: Transaction, node: Node, report: link.Report) -> bool:
             )
             offset += length
     tx.ledger.attempts.insert_log_chunks(chunks)
+    keep_ends_of_output(node, printed)
     return True
 
 

@@ -4,8 +4,9 @@ from surefoot.core.notifications import events
 from surefoot.core.notifications.messages import Message, compose
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import resolve
+from surefoot.ledger.causes import count_by_cause
 from surefoot.ledger.reader import LedgerReader
-from surefoot.server.batches.status import described_causes
+from surefoot.server.batches.causes import add_causes
 from surefoot.server.transaction import Transaction
 from surefoot.spec.notify import is_address
 from surefoot.spec.text import printable
@@ -33,6 +34,8 @@ def _message(ledger: LedgerReader, occurrence: events.Occurrence, wall: float) -
     scope = resolve(ledger, str(occurrence.batch.id))
     status = job_queries.status(ledger, scope, wall)
     if status.counts.unsuccessful and not occurrence.why:
-        status.causes = described_causes(ledger, job_queries.causes(ledger, scope), lambda _: "")
+        # A notification never quotes a log, so it does not tell error messages apart.
+        causes = count_by_cause(ledger, scope, by_error=False)
+        add_causes(status, ledger, scope, causes, lambda _: "")
     awaits_client = scope.batch.collected is not None
     return compose(occurrence.event, status, occurrence.why, awaits_client)

@@ -243,7 +243,9 @@ class BatchApi:
                 self._view,
                 request,
                 scope,
-                lambda now, excerpt: self._status_service.status(now, causes, excerpt),
+                lambda now, excerpt: self._status_service.status(
+                    now, causes, excerpt, query.first_cause
+                ),
             )
         return as_json(status)
 

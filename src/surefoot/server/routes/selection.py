@@ -121,6 +121,7 @@ class SelectionApi:
         permissions = permissions_of(request, ledger)
         selector = selectors.selector_of(request, query, ledger, permissions)
         states = selectors.states_of(query, selected_lists.STATES_OF_BATCHES, "status")
+        selectors.refuse_cause(query, "status")
 
         def find(snapshot: LedgerReader) -> tuple[list[int], bool]:
             ids, has_more = selected_lists.find_batches(snapshot, selector, states, query.limit)

@@ -1,0 +1,1 @@
+"""Decide which failures are the same failure."""
