@@ -19,6 +19,7 @@ JOB = ("--input", "in", "--output", "out", "--shell", "echo private-log; rev in 
 # All that an operator may change outside their own projects. Any new route must be chosen for this.
 STEERING = re.compile(
     r"/v1/((cancel|pause|resume|retry|requeue|redo|skip|omit|set|move|peek|call-news)/\{address\}"
+    r"|retry-upstream/\{address\}"
     r"|selection/(cancel|pause|resume|retry|requeue|redo)/\{address\}"
     r"|nodes/\{node\}/(drain|resume)|pools/\{pool\}/resume)"
 )

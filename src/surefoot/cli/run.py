@@ -16,9 +16,11 @@ from surefoot.cli.options import json_flag, workflow_options
 from surefoot.cli.progress import UploadNotes
 from surefoot.cli.run_flags import command_workflow
 from surefoot.client.api import Client, Order
-from surefoot.client.submission import Draft, SubmitOptions, project_directory
+from surefoot.client.server_choice import is_remote
+from surefoot.client.submission import Draft, SubmitOptions, current_directory, project_directory
 from surefoot.errors import BadInput
 from surefoot.protocol.views import Receipt
+from surefoot.spec.batch import CommandLine
 from surefoot.spec.limits import MAX_JOBS_PER_BATCH
 from surefoot.spec.located_tree import Problems
 from surefoot.spec.settings import flag
@@ -35,6 +37,7 @@ class RunCommand(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         split = args.index("--") if "--" in args else len(args)
         flags, ctx.meta["argv"] = args[:split], args[split + 1 :]
+        ctx.meta["arguments"] = tuple(args)
         if ctx.resilient_parsing:
             return super().parse_args(ctx, args)
         _, words, order = self.make_parser(ctx).parse_args(list(flags))
@@ -216,7 +219,7 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
     """
     client = Client()
     try:
-        draft = draft_of(client, ctx.meta, options)
+        draft = draft_of(client, ctx.meta, options, _repeatable(ctx.meta, options))
         for warning in draft.warnings():
             display.note(warning)
         if options["dry_run"]:
@@ -253,7 +256,26 @@ def run(ctx: click.Context, /, as_json: bool, **options: Any) -> None:
         print(f"batch {status.id} has {jobs}. Next: surefoot wait {status.id}", file=sys.stderr)
 
 
-def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) -> Draft:
+def _repeatable(parsed: dict[str, Any], options: dict[str, Any]) -> CommandLine | None:
+    """Return the command line, unless the server could not get a whole batch by repeating it."""
+    files = [*parsed["words"][:1], *options["params_file"]]
+    files += [options[name] for name in ("commands", "lines", "sheet") if options[name]]
+    if is_remote() or options["into"] or any(map(_is_stream, files)):
+        return None
+    return CommandLine(tuple(map(from_system, parsed["arguments"])), current_directory())
+
+
+def _is_stream(path: str) -> bool:
+    is_descriptor = path == "-" or path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
+    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
+
+
+def draft_of(
+    client: Client,
+    parsed: dict[str, Any],
+    options: dict[str, Any],
+    command_line: CommandLine | None = None,
+) -> Draft:
     problems = Problems()
     file, *steps = parsed["words"] or [None]
     if file is not None:
@@ -276,6 +298,7 @@ def draft_of(client: Client, parsed: dict[str, Any], options: dict[str, Any]) ->
         name: options[name] for name in ("project", "key", "after", "into", "webhook", "paused")
     }
     batch |= {"solve_again": options["solve_again"], "note": display.note}
+    batch["command_line"] = command_line
     return Draft(
         client,
         workflow,

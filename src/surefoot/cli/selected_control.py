@@ -124,7 +124,7 @@ def _act(action: Action, selection: Selection, batches: list[BatchPreview], as_j
             display.note(f"batch {batch.id} was not changed: {refusal}")
             exit_status = refusal.exit_status
             continue
-        result.warnings += batch.warnings
+        result.warnings = [*dict.fromkeys(result.warnings + batch.warnings)]
         for warning in result.warnings:
             display.note(warning)
         if as_json:

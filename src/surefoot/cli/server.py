@@ -117,7 +117,9 @@ def run(background: bool, exit_when_idle: bool, when_told: bool, **given: str | 
             notify_systemd()
 
         planner = sys.executable, "-P", "-m", "surefoot.client.plan_registered"
-        serve(home, config, claim, Frontends(pages, routes, planner), exit_when_idle, on_ready)
+        repeater = sys.executable, "-P", "-m", "surefoot.cli.repeat_run"
+        frontends = Frontends(pages, routes, planner, repeater)
+        serve(home, config, claim, frontends, exit_when_idle, on_ready)
 
 
 @server.command()

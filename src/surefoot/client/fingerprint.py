@@ -26,6 +26,7 @@ class Fingerprint:
         context = replace(
             context, environment=variables, client_publishes=False, private_env=(), installed={}
         )
+        context = replace(context, command_line=UNSET)
         work = replace(spec, context=context, paused=False, notify=UNSET)
         self._checksum = sha256(codec.encode(work))
 

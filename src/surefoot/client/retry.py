@@ -4,19 +4,16 @@ A batch keeps its inputs as they were submitted. If the user fixes an input and 
 does not get the fixed version.
 """
 
-import os
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 
 from surefoot.client.api import Client
 from surefoot.client.files import FileClient
 from surefoot.protocol.files import SubmittedInput
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Steered
-from surefoot.spec.paths import PIPELINE_FOLDER, SCRIPTS_FOLDER
-from surefoot.spec.text import quoted, to_bytes
+from surefoot.spec.text import quoted
+from surefoot.storage.local.changed_inputs import changed_paths
 from surefoot.storage.local.digests import Digests
-from surefoot.storage.local.input_listing import walk_input
 
 _MAX_PATHS_NAMED = 3
 
@@ -42,28 +39,11 @@ def _with_warnings(client: Client, result: Steered, submitted: list[SubmittedInp
         digests = Digests(client.home.digests)
         changed: dict[bool, dict[str, None]] = {False: {}, True: {}}
         for each in submitted:
-            changed[each.is_read_in_project] |= dict.fromkeys(_changes(each, digests))
+            changed[each.is_read_in_project] |= dict.fromkeys(changed_paths(each, digests))
         for is_read_in_project, paths in changed.items():
             if paths:
                 result.warnings.append(_warning([*paths], result.status.id, is_read_in_project))
     return result
-
-
-def _changes(submitted: SubmittedInput, digests: Digests) -> Iterator[str]:
-    if not os.path.isdir(to_bytes(submitted.project)):
-        return  # The batch was submitted from another machine.
-    if submitted.files[0].path.startswith((PIPELINE_FOLDER, SCRIPTS_FOLDER)):
-        return  # The batch does not record where its pipeline is installed.
-    for file in submitted.files:
-        path = to_bytes(os.path.join(submitted.project, file.path))
-        if file.digest and not digests.is_at(path, file.digest):
-            yield file.path
-    top = submitted.files[0].path
-    if submitted.is_whole and top.endswith("/"):
-        known = {file.path.rstrip("/") for file in submitted.files}
-        with suppress(OSError):
-            listed = walk_input(submitted.project, top.rstrip("/"))
-            yield from (path for path, _ in listed if path not in known)
 
 
 def _warning(changed: list[str], batch: int, is_read_in_project: bool) -> str:

@@ -30,7 +30,7 @@ from surefoot.protocol.states import Miss
 from surefoot.protocol.users import AccountCheck
 from surefoot.protocol.views import Receipt, Status
 from surefoot.spec import limits, paths, urls
-from surefoot.spec.batch import BatchSpec, Calls, Context
+from surefoot.spec.batch import BatchSpec, Calls, CommandLine, Context
 from surefoot.spec.batch_checks import check_labels, check_size
 from surefoot.spec.graph.submission_parts import parts_of
 from surefoot.spec.located_tree import Problems
@@ -61,6 +61,7 @@ class SubmitOptions(msgspec.Struct, kw_only=True):
     paused: bool = False
     joins_only_chosen_files: bool = False
     """Ignore the other outputs of the batch `into`, which are published under another root."""
+    command_line: CommandLine | None = None
 
 
 def current_directory() -> str:
@@ -185,6 +186,7 @@ class Draft:
             context=replace(
                 _context(workflow, options.use_cache, client_publishes),
                 marked=self._old_outputs.marked,
+                command_line=options.command_line or msgspec.UNSET,
             ),
             project=into.project
             if into

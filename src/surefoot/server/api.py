@@ -59,6 +59,7 @@ from surefoot.server.routes.pools import PoolApi
 from surefoot.server.routes.projects import ProjectApi
 from surefoot.server.routes.provenance import ProvenanceApi
 from surefoot.server.routes.results import ResultApi
+from surefoot.server.routes.retries import RetryApi
 from surefoot.server.routes.schedules import ScheduleApi
 from surefoot.server.routes.secrets import SecretApi
 from surefoot.server.routes.selection import SelectionApi
@@ -128,6 +129,7 @@ class Api:
         groups: list[_Routes] = [
             batches,
             SelectionApi(view, commits, status_service),
+            RetryApi(home, view, commits, status_service, frontends.repeat_command),
             CallApi(view, commits, shutdown),
             OverviewApi(home, view, status_service, self.throughputs),
             JobTableApi(home, view, status_service),

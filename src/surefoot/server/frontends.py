@@ -23,3 +23,5 @@ class Frontends(NamedTuple):
     bridges: Callable[[ASGIApp, Config], ASGIApp]
     planner_command: tuple[str, ...]
     """The command that plans one run of a registered workflow."""
+    repeat_command: tuple[str, ...]
+    """The command that repeats a batch's `surefoot run`."""

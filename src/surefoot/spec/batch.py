@@ -260,6 +260,13 @@ class Document(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     private: str
 
 
+class CommandLine(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The arguments of a `surefoot run` command, and the directory in which it was typed."""
+
+    arguments: tuple[str, ...]
+    directory: str
+
+
 class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """What jobs inherit from the submitter, such as the directory and the environment.
 
@@ -286,6 +293,8 @@ class Context(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=T
     """The steps' variables whose values came from the submitter's shell, and are not recorded."""
     installed: dict[str, str] = {}
     """A checksum of the packages in each active environment, by the variable that names it."""
+    command_line: CommandLine | msgspec.UnsetType = msgspec.UNSET
+    """How to submit the work again. It is set only on the server's own computer."""
 
     @property
     def submitter(self) -> SubmitterMode:

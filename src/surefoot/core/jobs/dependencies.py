@@ -95,13 +95,17 @@ def failed(step: Step, positions: range) -> Iterator[tuple[Step, range, range]]:
     These are the jobs whose success the jobs at `positions` depend on.
     """
     if step.batch.unsuccessful:
-        for producer, _, need, bands in step.needs:
-            if need is Need.END or (need is Need.RETURNS and step.defined.always):
-                continue
-            unsuccessful: Intervals | Both = producer.derived.unsuccessful_at
-            if need is Need.ITEMS:
-                unsuccessful = Both(
-                    producer.derived.unsuccessful_at, producer.derived.placeholders_at
-                )
-            for band, producers in bands.needed(positions, unsuccessful):
-                yield producer, band.consumers_of(producers), producers
+        for dependency in step.needs:
+            unsuccessful = unsuccessful_producers(dependency)
+            for band, producers in dependency.bands.needed(positions, unsuccessful):
+                yield dependency.producer, band.consumers_of(producers), producers
+
+
+def unsuccessful_producers(dependency: Dependency) -> Intervals | Both:
+    """Return the producer's jobs that did not succeed, if their consumers need them to."""
+    producer, consumer, need, _ = dependency
+    if need is Need.END or (need is Need.RETURNS and consumer.defined.always):
+        return Intervals()
+    if need is Need.ITEMS:
+        return Both(producer.derived.unsuccessful_at, producer.derived.placeholders_at)
+    return producer.derived.unsuccessful_at

@@ -297,6 +297,11 @@ class State(LiveObject):
         """End the batches that have nothing left to do, and reopen batches that have work again."""
         for batch in list(self.changes.batches):
             if batch.unfinished or batch.unpublished:
+                if batch.ended_at is not None:
+                    # A batch that saw this one fail must now wait for it again.
+                    for later in self.batches.values():
+                        if batch.id in later.after:
+                            later.after[batch.id] = False
                 batch.ended_at = None
             elif self.batches.pop(batch.id, None):
                 for step in batch.steps:

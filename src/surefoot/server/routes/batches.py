@@ -25,7 +25,7 @@ from surefoot.protocol.queries import (
 )
 from surefoot.protocol.states import STDERR, STDOUT, Action
 from surefoot.server.auth.permissions import authenticate_again, permissions_of, scope_of
-from surefoot.server.batches import control_in_slices, logs
+from surefoot.server.batches import control_in_slices, logs, retry_upstream
 from surefoot.server.batches.admission import Admission
 from surefoot.server.batches.control_preview import (
     count_skipped_on_purpose,
@@ -189,16 +189,23 @@ class BatchApi:
             permissions.must_steer(scope.batch.project, body.settings)
             return scope
 
-        skipped = await self._skipped_on_purpose(find()) if action is Action.RETRY else 0
-        address, changed = await control_in_slices.apply(
-            self._commits, action, find, body, key, who
-        )
+        async def apply() -> int:
+            return (await control_in_slices.apply(self._commits, action, find, body, key, who))[1]
+
+        scope = find()
+        address, skipped, blocked = scope.address, 0, list[str]()
+        if action is Action.RETRY:
+            skipped = await self._skipped_on_purpose(scope)
+            sees = permissions_of(request, self._view.ledger).sees
+            changed, blocked = await retry_upstream.retry(self._view, scope, sees, apply)
+        else:
+            changed = await apply()
         status = self._status_service.status(resolve(self._view.ledger, address, where_of(request)))
         runs_again = changed and action in (Action.RETRY, Action.REDO)
         warnings = old_outputs.of_newer_batches(self._view.ledger, status.id) if runs_again else []
         if changed and skipped:
             warnings.append(skipped_on_purpose_warning(skipped, address))
-        return as_json(views.Steered(changed, status, warnings))
+        return as_json(views.Steered(changed, status, warnings + blocked))
 
     async def _skipped_on_purpose(self, scope: Scope) -> int:
         if scope.is_job or not any(part.step.skipped for part in scope.parts):

@@ -36,6 +36,7 @@ from surefoot.server.batches import (
     control_preview,
     previewed_jobs,
     redo_preview,
+    retry_upstream,
     selected_lists,
     selected_page,
     selectors,
@@ -182,6 +183,8 @@ class SelectionApi:
                     preview.batches.append(batch)
                 else:
                     only_viewed.append(batch)
+            if action is Action.RETRY:
+                retry_upstream.add_warnings(preview.batches, snapshot, permissions.sees)
             if action is Action.CANCEL:
                 skipped_dependants.add_to(preview.batches, snapshot, permissions.sees)
             if only_viewed:
@@ -235,13 +238,22 @@ class SelectionApi:
         if preview.states:
             narrow = partial(previewed_jobs.still_matching, action, preview)
         key, who = request.headers.get("idempotency-key"), caller_of(request).user
-        _, changed = await control_in_slices.apply(
-            self._commits, action, find, Steer(), key, who, narrow
-        )
+
+        async def apply() -> int:
+            commits = self._commits
+            return (
+                await control_in_slices.apply(commits, action, find, Steer(), key, who, narrow)
+            )[1]
+
+        if action is Action.RETRY:
+            sees = permissions_of(request, ledger).sees
+            changed, blocked = await retry_upstream.retry(self._view, scope, sees, apply)
+        else:
+            changed, blocked = await apply(), []
         status = self._status_service.status(whole_batch(ledger, find_batch(ledger, batch)))
         runs_again = changed and action in (Action.RETRY, Action.REDO)
         warnings = old_outputs.of_newer_batches(ledger, batch) if runs_again else []
-        return as_json(Steered(changed, status, warnings))
+        return as_json(Steered(changed, status, warnings + blocked))
 
 
 def _left_out(batches: list[BatchPreview]) -> str:

@@ -32,6 +32,7 @@ from surefoot.web.dashboard import (
     queue_actions,
     redo,
     results,
+    retries,
     returns,
     steps,
 )
@@ -49,6 +50,7 @@ PAGES: dict[str, Page] = {
     "GET /ui/archive/{address:path}": results.archive,
     "GET /ui/provenance/{address:path}": results.provenance,
     "GET /ui/steps/{address:path}": steps.steps,
+    "GET /ui/retry/{address:path}": retries.question,
     "GET /ui/log/{address:path}": downloads.log,
     "GET /ui/report/{address:path}": downloads.report,
     "GET /ui/attempts/{address:path}": downloads.attempts,

@@ -1,0 +1,166 @@
+"""The routes for when a plain retry is not enough: its upstream failed, or its inputs changed."""
+
+import asyncio
+import os
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
+
+from starlette.requests import Request
+from starlette.responses import Response
+
+from surefoot.errors import BadInput, Unavailable
+from surefoot.home import Home
+from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.spec_cache import StoredStep
+from surefoot.protocol import codec
+from surefoot.protocol.queries import AddressQuery
+from surefoot.protocol.retries import RepeatRequest, RetryPreview
+from surefoot.protocol.states import Action
+from surefoot.protocol.views import Receipt, Steer, Steered
+from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.server.batches import control_in_slices, retry_upstream
+from surefoot.server.batches.status import StatusService
+from surefoot.server.commit_queue import CommitQueue
+from surefoot.server.files import old_outputs
+from surefoot.server.http.bodies import as_json
+from surefoot.server.http.endpoint import Endpoint, caller_of
+from surefoot.server.read_view import ReadView
+from surefoot.server.reports import input_check
+from surefoot.spec.modes import SubmitterMode
+from surefoot.spec.text import from_bytes, shell_word
+from surefoot.storage.local.digests import Digests
+
+_FAILURES_LISTED = 20
+
+
+class RetryApi:
+    """The routes that preview a retry, retry jobs with their upstream, and run a batch again."""
+
+    def __init__(
+        self,
+        home: Home,
+        view: ReadView,
+        commits: CommitQueue,
+        status_service: StatusService,
+        repeat_command: Sequence[str],
+    ) -> None:
+        self._home = home
+        self._view = view
+        self._commits = commits
+        self._status_service = status_service
+        self._repeat_command = repeat_command
+
+    def endpoints(self) -> list[Endpoint]:
+        return [
+            Endpoint(
+                "GET /v1/retry-preview/{address}",
+                self._preview,
+                "Say which jobs a retry could not run, and which inputs have changed.",
+                RetryPreview,
+                AddressQuery,
+            ),
+            Endpoint(
+                "POST /v1/retry-upstream/{address}",
+                self._retry_upstream,
+                "Retry jobs, and the unsuccessful jobs and batches that they need.",
+                Steered,
+                AddressQuery,
+            ),
+            Endpoint(
+                "POST /v1/run-again/{address}",
+                self._run_again,
+                "Submit a batch's work again as a new batch, with its files as they are now.",
+                Receipt,
+            ),
+        ]
+
+    async def _preview(self, request: Request) -> Response:
+        scope = scope_of(request, self._view.ledger)
+        permissions = permissions_of(request, self._view.ledger)
+
+        def may_read(_step: StoredStep) -> bool:
+            return caller_of(request).is_local
+
+        def read(ledger: LedgerReader) -> tuple[RetryPreview, list[input_check.Listed]]:
+            upstream = retry_upstream.upstream_of(scope, ledger)
+            failures = retry_upstream.failures(ledger, upstream, permissions.sees)
+            scopes = [*upstream.causes, scope]
+            unsuccessful = job_queries.status(ledger, scope, 0).counts.unsuccessful
+            preview = RetryPreview(
+                jobs=max(0, unsuccessful - upstream.blocked),
+                blocked=upstream.blocked,
+                upstream=list(islice(failures, _FAILURES_LISTED)),
+                may_retry_upstream=all(permissions.controls(s.batch.project) for s in scopes),
+            )
+            seen = [each for each in scopes if permissions.sees(each.batch.project)]
+            return preview, input_check.list_inputs(ledger, seen, may_read)
+
+        preview, inputs = await self._view.on_snapshot(read)
+        preview.inputs = await input_check.compare(inputs, Digests(self._home.digests))
+        if repeat := self._repeat_request(request, scope):
+            assert repeat.context.command_line
+            words = map(shell_word, repeat.context.command_line.arguments)
+            preview.may_run_again, preview.command = True, " ".join(["surefoot run", *words])
+        return as_json(preview)
+
+    async def _retry_upstream(self, request: Request) -> Response:
+        ledger = self._view.ledger
+
+        def controlled(scope: Scope) -> Scope:
+            permissions = permissions_of(request, ledger)
+            permissions.must_control(permissions.batch(scope.batch.id).project)
+            return scope
+
+        scope = controlled(scope_of(request, ledger))
+        upstream = await self._view.on_snapshot(partial(retry_upstream.upstream_of, scope))
+        scopes = [controlled(each) for each in (*upstream.causes, scope)]
+        key = request.headers.get("idempotency-key") or os.urandom(16).hex()
+        changed, warnings = 0, []
+        for each in retry_upstream.one_for_each_batch(scopes):
+            find, who = partial(controlled, each), caller_of(request).user
+            _, more = await control_in_slices.apply(
+                self._commits, Action.RETRY, find, Steer(), key, who
+            )
+            changed += more
+            if more:
+                warnings += old_outputs.of_newer_batches(ledger, each.batch.id)
+        status = self._status_service.status(scope_of(request, ledger, scope.address))
+        return as_json(Steered(changed, status, warnings))
+
+    def _repeat_request(self, request: Request, scope: Scope) -> RepeatRequest | None:
+        """Only the owner may repeat a command, because it runs with the owner's rights."""
+        ledger = self._view.ledger
+        step = input_check.only_submission(ledger, scope) if caller_of(request).is_local else None
+        if not step or step.context.submitter is SubmitterMode.REMOTE:
+            return None
+        if not step.context.command_line:
+            return None
+        earlier = [row.id for row in ledger.batches.earlier(scope.batch.id)]
+        return RepeatRequest(step.context, scope.batch.project, earlier)
+
+    async def _run_again(self, request: Request) -> Response:
+        scope = scope_of(request, self._view.ledger)
+        permissions_of(request, self._view.ledger).must_submit(scope.batch.project)
+        if scope.address != str(scope.batch.id):
+            raise BadInput(f"only a whole batch can run again. Give the address {scope.batch.id}.")
+        repeat = self._repeat_request(request, scope)
+        if repeat is None:
+            raise BadInput(
+                f"the server cannot submit batch {scope.batch.id} again for you. Submit the work "
+                "in the way in which it was first submitted."
+            )
+        process = await asyncio.create_subprocess_exec(
+            *self._repeat_command,
+            self._home.path,
+            stdin=asyncio.subprocess.PIPE,
+            stdout=asyncio.subprocess.PIPE,
+            stderr=asyncio.subprocess.PIPE,
+        )
+        receipt, said = await process.communicate(codec.encode(repeat))
+        if process.returncode:
+            kind = BadInput if process.returncode == BadInput.exit_status else Unavailable
+            raise kind(from_bytes(said).strip() or "the work could not be planned.")
+        return as_json(codec.decode(receipt, Receipt))

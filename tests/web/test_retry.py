@@ -1,0 +1,88 @@
+"""Retry, when the jobs' inputs have changed or the work before them has failed."""
+
+import html
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.support.browser import serious_problems
+from tests.support.harness import gate
+from tests.support.visitor import Visitor
+
+pytestmark = [pytest.mark.slow, pytest.mark.one_ledger]
+CHECK = """
+    params: {label: x}
+    steps:
+      check:
+        each: {range: 1-2}
+        inputs: ["in{i}.txt"]
+        outputs: ["out{i}"]
+        run: grep good in{i}.txt > out{i}; echo {label} >> out{i}
+      join: {inputs: ["out*"], outputs: [all], run: "cat {inputs} > all"}
+"""
+
+
+def words(reply):
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
+
+
+def press_retry(visitor, address, **fields):
+    reply = visitor.ask(f"/ui/b/{address}", {"action": "retry", **fields})
+    return visitor.ask(reply.getheader("Location")) if reply.status == 303 else reply
+
+
+def test_retry_offers_the_failed_upstream_and_then_the_fixed_input(sf, browser):
+    sf.write("in1.txt", "good 1\n")
+    sf.write("in2.txt", "bad 2\n")
+    sf.flow(CHECK, "-p", "label=mine", "--key", "once", code=1)
+    said = sf("retry", "1/join")
+    assert said.out.startswith("nothing to retry")
+    assert "because 1/check/2 did not succeed. Next: surefoot retry 1/check/2" in said.err
+
+    page = browser.signed_in(sf, "1/join/1")
+    page.get_by_role("button", name="Retry").press("Enter")
+    expect(page.locator("#upstream")).to_contain_text("1/check/2 failed: exited with code 1")
+    expect(page.locator("#question button")).to_have_text(["Retry the upstream too"])
+    page.get_by_role("button", name="Retry the upstream too").click()
+    expect(page.locator("#notice")).to_have_text("Requeued 2 jobs.")
+    sf("wait", 1, code=1)
+    assert len(sf.job("1/check/2").attempts) == 2
+
+    sf.write("in2.txt", "good 2\n")
+    page.goto(page.url.removesuffix("/join/1"))
+    page.get_by_role("button", name="Retry 2", exact=True).click()
+    expect(page.locator("#changed")).to_contain_text("A retry would run the old copy")
+    expect(page.locator("#changed li")).to_have_text(["in2.txt"])
+    assert serious_problems(page) == []
+    assert len(sf.job("1/check/2").attempts) == 2
+    page.get_by_role("button", name="Run with the new files").click()
+    expect(page.locator("#notice")).to_contain_text("Batch 2 was submitted in place of batch 1")
+    sf("wait", 2)
+    assert sf.read("all") == "good 1\nmine\ngood 2\nmine\n"
+    assert sf.status().cached == 1
+
+
+def test_a_command_runs_again_once_its_batch_is_cancelled_and_a_batch_follows_its_earlier_one(sf):
+    sf.write("in.txt", "bad\n")
+    script = f"[ {{i}} = 1 ] || {{ {gate()}; }}; grep good in.txt > o{{i}}"
+    sf.detach("--range", "1-2", "--input", "in.txt", "--output", "o{i}", "--shell", script)
+    sf.until_counts("1", failed=1, running=1)
+    owner = Visitor(sf.json("ui")["url"])
+    sf.write("in.txt", "good\n")
+    assert "Cancel batch 1 and run with the new files" in words(press_retry(owner, 1))
+    refused = press_retry(owner, 1, choice="run-again")
+    assert refused.status == 400 and "overlaps an output" in words(refused)
+    press_retry(owner, 1, choice="run-again", cancel="first")
+    sf.touch()
+    sf("wait", 2)
+    assert sf.read("o1") == sf.read("o2") == "good\n"
+
+    sf("run", "--", "test", "-e", "mended", code=1)
+    sf("run", "--after", "last", "--", "true", code=1)
+    assert "Next: surefoot retry 3 4" in sf("retry", 4).err
+    assert sf.json("retry", 4, "--state", "skipped")["changed"] == 0
+    assert "3/main/1 failed" in words(press_retry(owner, 4))
+    sf.touch("mended")
+    press_retry(owner, 4, choice="retry-upstream")
+    sf("wait", 4)
