@@ -153,8 +153,16 @@ def _print(views: list[WorkflowView], as_json: bool) -> None:
     default="default",
     help="The project whose members may run the workflow.",
 )
+@click.option(
+    "--shared-outputs",
+    is_flag=True,
+    help="Publish every run's outputs to the same place, so that a run replaces the outputs of "
+    "the run before. By default, members' runs are kept apart.",
+)
 @json_flag
-def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
+def _register(
+    file: str, name: str | None, project: str, shared_outputs: bool, as_json: bool
+) -> None:
     """Offer a workflow file as a form in the dashboard.
 
     The project's members can then run FILE. It runs in its own directory, with your environment.
@@ -168,10 +176,16 @@ def _register(file: str, name: str | None, project: str, as_json: bool) -> None:
             "SUREFOOT_SERVER=local."
         )
     path = os.path.join(root, os.path.basename(from_system(file)))
-    body = [codec.encode(Registration(path, project, context.environment, context.umask))]
+    new = Registration(path, project, context.environment, context.umask, shared_outputs)
     route = f"/v1/workflows/{parse_name(name or own_name)}"
     connection = Client().connection
-    _print([connection.post(route, WorkflowView, body)], as_json)
+    view = connection.post(route, WorkflowView, [codec.encode(new)])
+    _print([view], as_json)
+    if view.replaced:
+        display.note(
+            f"this replaces {printable(view.replaced)}, which was workflow {view.name} in project "
+            f"{project}. To keep both, register that file again with another --name."
+        )
     if project not in (
         each.name for each in connection.get("/v1/projects", list[ProjectView], None)
     ):
@@ -190,14 +204,16 @@ def _list(as_json: bool) -> None:
 
 @workflow.command("delete")
 @click.argument("name")
+@click.option("--project", help="The workflow's project, if several projects use its name.")
 @json_flag
-def _delete(name: str, as_json: bool) -> None:
+def _delete(name: str, project: str | None, as_json: bool) -> None:
     """Remove a workflow's form from the dashboard.
 
     The workflow's file and its batches are kept.
     """
-    view = Client().connection.post(f"/v1/workflows/{parse_name(name)}/delete", WorkflowView)
+    route = f"/v1/workflows/{parse_name(name)}/delete"
+    view = Client().connection.post(route, WorkflowView, project=project)
     if as_json:
         display.print_json(view)
     else:
-        print(f"workflow {name} was deleted.")
+        print(f"workflow {name} was deleted from project {view.project}.")

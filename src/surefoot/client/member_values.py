@@ -28,6 +28,17 @@ _TOP_KEYS_WITHOUT_OWN_PATHS = ("name", "params", "groups", "defaults", "steps", 
 _PLAIN_NAME = re.compile(r"\w([\w.+-]*\w)?")
 
 
+class OutsideDirectory(BadInput):
+    """The values of the parameters `names` make a path that leads out of the directory."""
+
+    def __init__(self, path: str, names: list[str]) -> None:
+        super().__init__(
+            f"the path {quoted(path, 200)} is outside the workflow's directory. Only an admin may "
+            "use a path outside that directory."
+        )
+        self.names = names
+
+
 class _Values(NamedTuple):
     actual: dict[str, str]
     harmless: dict[str, str]
@@ -65,10 +76,7 @@ def _check_file(
     for text in (*(text for entry in paths for text in _texts(entry)), *files):
         path, harmless = _filled(text, values)
         if _count_escapes(path) > _count_escapes(harmless):
-            raise BadInput(
-                f"{text} would be {quoted(path, 200)}, which is outside the workflow's directory. "
-                "Only an admin may use a path outside that directory."
-            )
+            raise OutsideDirectory(path, [name for name in theirs if name in names_in(text)])
     for keys in sections:
         if "conda" in keys:
             _check_conda(keys["conda"], theirs)

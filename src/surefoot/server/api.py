@@ -17,6 +17,7 @@ from surefoot.server.auth import tokens
 from surefoot.server.auth.browser_sessions import BrowserSessions
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.batches.admission import Admission
+from surefoot.server.batches.form_planner import FormPlanner
 from surefoot.server.batches.status import StatusService
 from surefoot.server.batches.submit_in_slices import SlicedSubmissions
 from surefoot.server.caller import OWNER, Caller
@@ -124,6 +125,7 @@ class Api:
             NodeApi(view, commits, links, store, partial(private_paths, home, config)),
             Admission(view, config),
         )
+        planner = FormPlanner(home, view, admission, frontends.planner_command)
         batches = BatchApi(home, view, commits, status_service, shutdown, admission, submissions)
         objects = ObjectAccess(view, commits, links)
         groups: list[_Routes] = [
@@ -134,7 +136,7 @@ class Api:
             OverviewApi(home, view, status_service, self.throughputs),
             JobTableApi(home, view, status_service),
             DocumentApi(view, status_service),
-            WorkflowApi(home, view, commits, admission, batches.submit, frontends.planner_command),
+            WorkflowApi(view, commits, batches, planner),
             self.browsers,
             LoginApi(commits, sign_on),
             ScheduleApi(view, commits, admission),

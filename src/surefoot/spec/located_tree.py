@@ -108,11 +108,14 @@ class Problems:
     def keep_only(self, steps: set[str]) -> None:
         self._found = {key: s for key, s in self._found.items() if s is None or s in steps}
 
+    def listed(self) -> list[tuple[Place, str]]:
+        """List the first problems, in the order of their places."""
+        return sorted(self._found, key=lambda problem: problem[0])[:_PROBLEMS_SHOWN]
+
     def raise_any(self) -> None:
-        found = sorted(self._found, key=lambda problem: problem[0])
-        lines = [f"{place}: {text}" if place.file else text for place, text in found]
-        if len(lines) > _PROBLEMS_SHOWN:
-            lines[_PROBLEMS_SHOWN:] = [f"... and {len(lines) - _PROBLEMS_SHOWN:,} more."]
+        lines = [f"{place}: {text}" if place.file else text for place, text in self.listed()]
+        if len(self) > _PROBLEMS_SHOWN:
+            lines.append(f"... and {len(self) - _PROBLEMS_SHOWN:,} more.")
         if lines:
-            heading = [f"{counted(len(found), 'problem')}:"] if len(found) > 1 else []
+            heading = [f"{counted(len(self), 'problem')}:"] if len(self) > 1 else []
             raise self._kind("\n".join((*heading, *lines)))

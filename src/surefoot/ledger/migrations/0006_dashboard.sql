@@ -21,3 +21,33 @@ CREATE INDEX job_by_error ON job (step, reason, code, error, position) WHERE sta
 -- Tells whether a step has returned anything. A job that returns nothing has no entry. Queries
 -- repeat the sum, which keeps SQLite from reading all of the step's attempts by the primary key.
 CREATE INDEX attempt_with_returns ON attempt ((step + 0), position) WHERE returns IS NOT NULL;
+
+-- Forms
+
+-- A registered workflow's name is unique only within its project.
+CREATE TABLE registered_workflow (
+    project       TEXT NOT NULL,
+    name          TEXT NOT NULL,
+    registration  BLOB NOT NULL,
+    registered_by TEXT NOT NULL,
+    registered_at REAL NOT NULL,
+    PRIMARY KEY (project, name)
+);
+INSERT INTO registered_workflow (project, name, registration, registered_by, registered_at)
+SELECT project, name, registration, registered_by, registered_at FROM workflow;
+DROP TABLE workflow;
+
+-- The form and the values that made a batch. The form may have been deleted since.
+CREATE TABLE form_run (
+    batch       INTEGER PRIMARY KEY REFERENCES batch,
+    project     TEXT NOT NULL,  -- The form's project, even if the batch has moved.
+    workflow    TEXT NOT NULL,
+    path        BLOB NOT NULL,
+    destination BLOB NOT NULL,
+    params      BLOB NOT NULL,
+    warnings    BLOB NOT NULL
+);
+CREATE INDEX form_run_destination ON form_run (destination, batch);
+
+-- A checksum of what was asked for, so that an idempotency key cannot stand for two requests.
+ALTER TABLE submission ADD COLUMN checksum TEXT;

@@ -15,7 +15,7 @@ SELECT * FROM batch WHERE id = :id AND NOT hidden;
 SELECT * FROM batch WHERE NOT hidden ORDER BY id DESC LIMIT 1;
 
 -- name: batch_already_submitted
-SELECT batch AS id FROM submission WHERE request = :request;
+SELECT batch, checksum FROM submission WHERE request = :request;
 
 -- name: live_batches_like
 SELECT id FROM batch WHERE ended_at IS NULL AND fingerprint = :fingerprint AND project = :project
@@ -64,7 +64,7 @@ UPDATE batch SET touched = :touched WHERE id = :id;
 UPDATE batch SET hidden = FALSE, ended_at = NULL, key = :key WHERE id = :id;
 
 -- name: name_submission
-UPDATE submission SET request = :request WHERE id = :id;
+UPDATE submission SET request = :request, checksum = :checksum WHERE id = :id;
 
 -- name: await_client
 UPDATE batch SET collected = 0 WHERE id = :id;

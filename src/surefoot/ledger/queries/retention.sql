@@ -276,6 +276,9 @@ DELETE FROM step WHERE (id) IN (
 DELETE FROM submission WHERE (id) IN (
     SELECT id FROM submission WHERE batch = :batch LIMIT :limit);
 
+-- name: purge_form_run
+DELETE FROM form_run WHERE batch = :batch;
+
 -- name: purge_batch_after
 DELETE FROM batch_after WHERE batch = :batch OR earlier = :batch;
 

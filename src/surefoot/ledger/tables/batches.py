@@ -60,6 +60,14 @@ class HistoryRow(Row):
     who: str | None
 
 
+class SubmittedRow(Row):
+    """The batch that a submission made or joined, and the checksum of its request."""
+
+    batch: int
+    checksum: str | None
+    """None for a schedule's submission, and for those that earlier releases stored."""
+
+
 class BatchReads(Tables):
     """Looks up batches. A batch that is still arriving, or is being removed, is not found."""
 
@@ -112,9 +120,9 @@ class BatchReads(Tables):
             BatchRow, "documented_batches_in", project=project, before=before, limit=limit
         )
 
-    def submitted_by(self, request: str) -> int | None:
-        """Return the batch of the submission that had this idempotency key."""
-        return self._database.first_value(int, "batch_already_submitted", request=request)
+    def submitted_by(self, request: str) -> SubmittedRow | None:
+        """Return the submission that had this idempotency key."""
+        return self._database.first(SubmittedRow, "batch_already_submitted", request=request)
 
     def with_key(self, project: str | None, key: str | None) -> int | None:
         return self._database.first_value(int, "batch_with_key", project=project, key=key)
@@ -184,8 +192,8 @@ class BatchWrites(BatchReads):
             context=codec.encode(context),
         )
 
-    def finish_submission(self, submission: int, request: str) -> None:
-        self._database.run("name_submission", id=submission, request=request)
+    def finish_submission(self, submission: int, request: str, checksum: str | None) -> None:
+        self._database.run("name_submission", id=submission, request=request, checksum=checksum)
 
     def reveal(self, batch: int, key: str | None) -> None:
         self._database.run("reveal_batch", id=batch, key=key)

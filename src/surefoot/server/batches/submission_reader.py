@@ -10,6 +10,7 @@ from typing import IO, Any, Protocol
 from msgspec.structs import replace
 
 from surefoot.errors import BadInput, TooLarge
+from surefoot.ledger.tables.workflows import FormRunRow
 from surefoot.server.http.bodies import decode
 from surefoot.spec import paths
 from surefoot.spec.batch import (
@@ -67,6 +68,10 @@ class Submission:
     def __init__(self, file: IO[bytes], submitter: SubmitterMode = SubmitterMode.LOCAL) -> None:
         self.owner = ""
         self.sender: Sender | None = None
+        self.checksum: str | None = None
+        """A checksum of the request, which tells a resent request from a new one."""
+        self.form_run: FormRunRow | None = None
+        """The form that made the submission, if any. Its `batch` is set when it is saved."""
         self.is_large = is_large(file)
         self._file = file
         self.spec = decode(self._line(), BatchSpec, "line 1 of the submission")

@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from surefoot.core.jobs import control, missing_accounts
 from surefoot.core.model.entities import Batch, Step
 from surefoot.core.notifications import events
@@ -44,7 +46,7 @@ def existing(tx: Transaction, submission: Submission, request: str) -> tuple[int
     A live batch that does the same work takes over the submission's notifications.
     """
     batches, spec = tx.ledger.batches, submission.spec
-    if resent := batches.submitted_by(request):
+    if resent := resent_to(tx.ledger, request, submission.checksum):
         return resent, False
     if keyed := batches.with_key(spec.project, spec.key):
         return keyed, True
@@ -53,6 +55,19 @@ def existing(tx: Transaction, submission: Submission, request: str) -> tuple[int
             events.subscribe(tx.state, tx.state.batches[twin], spec.notify or None)
             return twin, True
     return None
+
+
+def resent_to(ledger: LedgerReader, request: str, checksum: str | None) -> int | None:
+    """Return the batch of an earlier copy of a request. Refuse a key that another request used."""
+    earlier = ledger.batches.submitted_by(request)
+    if earlier is None:
+        return None
+    if earlier.checksum not in (None, checksum):
+        raise BadInput(
+            f"this Idempotency-Key was used for a different request, which made batch "
+            f"{earlier.batch}. Nothing was submitted. Use a new key for each new request."
+        )
+    return earlier.batch
 
 
 def add(tx: Transaction, submission: Submission, request: str) -> tuple[Batch, list[Step]]:
@@ -95,7 +110,9 @@ class SubmissionWriter:
 
     def finish(self, tx: Transaction, request: str) -> tuple[Batch, list[Step]]:
         ledger, spec = tx.ledger, self.submission.spec
-        ledger.batches.finish_submission(self._submission_id, request)
+        ledger.batches.finish_submission(self._submission_id, request, self.submission.checksum)
+        if form_run := self.submission.form_run:
+            ledger.workflows.save_run(replace(form_run, batch=self.batch))
         if spec.into is None:
             ledger.batches.reveal(self.batch, spec.key)
         if spec.context.publisher is PublisherMode.CLIENT:

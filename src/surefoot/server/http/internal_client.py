@@ -41,9 +41,11 @@ class InternalClient:
     async def read(self, path: str, /, **query: object) -> bytes:
         return await self._whole("GET", path, query, b"")
 
-    async def post(self, path: str, kind: type[T], body: object = None, key: str = "") -> T:
+    async def post(
+        self, path: str, kind: type[T], body: object = None, key: str = "", **query: object
+    ) -> T:
         sent = b"" if body is None else codec.encode(body)
-        return codec.decode(await self._whole("POST", path, {}, sent, key), kind)
+        return codec.decode(await self._whole("POST", path, query, sent, key), kind)
 
     async def _whole(
         self, method: str, path: str, query: Query, body: bytes, key: str = ""

@@ -60,6 +60,13 @@ T = TypeVar("T")
 _QUIET_PER_SECOND_OF_ASKING = 20
 
 
+def submission_key(request: Request) -> str:
+    """Return the idempotency key under which a request's submission is stored."""
+    key = request.headers.get("idempotency-key") or os.urandom(16).hex()
+    # The key includes the owner, so that another user's key cannot fetch that user's receipt.
+    return f"{caller_of(request).user}/{key}"
+
+
 class BatchApi:
     """The routes that submit and control batches, and read their status, logs and history."""
 
@@ -173,9 +180,10 @@ class BatchApi:
     async def submit(
         self, request: Request, submission: Submission, warnings: list[str]
     ) -> Response:
-        key = request.headers.get("idempotency-key") or os.urandom(16).hex()
-        # The key includes the owner, so that another user's key cannot fetch that user's receipt.
-        batch, existed = await self._submissions.submit(submission, f"{submission.owner}/{key}")
+        batch, existed = await self._submissions.submit(submission, submission_key(request))
+        return self.receipt(batch, existed, warnings)
+
+    def receipt(self, batch: int, existed: bool, warnings: list[str]) -> Response:
         status = self._status_service.status(resolve(self._view.ledger, str(batch)))
         return as_json(views.Receipt(status, existed, self._status_service.slots(batch), warnings))
 

@@ -6,78 +6,90 @@ client in a separate process plans each run, as if that admin had typed `surefoo
 
 import asyncio
 import io
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import suppress
-from typing import IO
+from hashlib import sha256
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.errors import BadInput, NotFound, Unavailable
-from surefoot.home import Home
-from surefoot.ledger.tables.workflows import WorkflowRow
+from surefoot.errors import BadInput, NotFound
+from surefoot.ledger.tables.workflows import FormRunRow, WorkflowRow
 from surefoot.protocol import codec
 from surefoot.protocol.views import Receipt
-from surefoot.protocol.workflows import Filled, FormField, PlanRequest, Registration, WorkflowView
+from surefoot.protocol.workflows import (
+    Filled,
+    FormCheck,
+    FormField,
+    FormMessage,
+    FormRun,
+    Registration,
+    WorkflowQuery,
+    WorkflowView,
+)
 from surefoot.server.auth.admin_log import administer
-from surefoot.server.auth.permissions import Permissions, permissions_of
-from surefoot.server.batches.admission import Admission
-from surefoot.server.batches.submission_reader import Submission
+from surefoot.server.auth.permissions import Permissions, permissions_of, scope_of
+from surefoot.server.batches.form_planner import FormPlanner
+from surefoot.server.batches.submit import resent_to
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.http.bodies import as_json, body_of, decode, read_body, scratch
+from surefoot.server.http.bodies import as_json, body_of, decode, query_of, read_body
 from surefoot.server.http.endpoint import ADMINS, Endpoint, caller_of
 from surefoot.server.read_view import ReadView
+from surefoot.server.routes.batches import BatchApi, submission_key
 from surefoot.server.transaction import Transaction
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.located_tree import Problems
-from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.settings import parse_name
-from surefoot.spec.text import from_bytes, quoted
+from surefoot.spec.text import quoted
 from surefoot.spec.user_names import parse_project_name
-
-_PLANNED_AT_ONCE = 2
 
 
 class WorkflowApi:
     """The routes that register, list, describe, run and delete workflows."""
 
     def __init__(
-        self,
-        home: Home,
-        view: ReadView,
-        commits: CommitQueue,
-        admission: Admission,
-        submit: Callable[[Request, Submission, list[str]], Awaitable[Response]],
-        planner_command: Sequence[str],
+        self, view: ReadView, commits: CommitQueue, batches: BatchApi, planner: FormPlanner
     ) -> None:
-        self._home = home
         self._view = view
         self._commits = commits
-        self._admission = admission
-        self._submit = submit
-        self._planner_command = planner_command
-        self._planners = asyncio.Semaphore(_PLANNED_AT_ONCE)
+        self._batches = batches
+        self._planner = planner
 
     def endpoints(self) -> list[Endpoint]:
-        one, view = "/v1/workflows/{name}", WorkflowView
+        one, view, query = "/v1/workflows/{name}", WorkflowView, WorkflowQuery
         register = "Register a workflow file that is on the server's computer."
+        dry_run = "Give the problems and warnings that a run would have. This saves the uploads."
+        form_run = "Give the form and the values that made a batch, or null if no form made it."
+        delete = "Unregister a workflow."
         return [
             Endpoint("GET /v1/workflows", self._list, "List workflows.", list[WorkflowView]),
-            Endpoint(f"GET {one}", self._describe, "Give a workflow's parameters.", view),
-            Endpoint(f"POST {one}/run", self._run, "Run a workflow.", Receipt, body=Filled),
+            Endpoint(f"GET {one}", self._describe, "Give a workflow's parameters.", view, query),
+            Endpoint(f"POST {one}/dry-run", self._dry_run, dry_run, FormCheck, query, Filled),
+            Endpoint(f"POST {one}/run", self._run, "Run a workflow.", Receipt, query, Filled),
             Endpoint(f"POST {one}", self._register, register, view, None, Registration, ADMINS),
-            Endpoint(
-                f"POST {one}/delete", self._delete, "Unregister a workflow.", view, roles=ADMINS
-            ),
+            Endpoint(f"POST {one}/delete", self._delete, delete, view, query, roles=ADMINS),
+            Endpoint("GET /v1/form-runs/{address}", self._form_run, form_run, FormRun | None),
         ]
 
     def _find(self, request: Request) -> tuple[WorkflowRow, Permissions]:
         name = parse_name(request.path_params["name"])
+        project = query_of(request, WorkflowQuery).project
         permissions = permissions_of(request, self._view.ledger)
-        row = self._view.ledger.workflows.get(name)
-        if not row or not permissions.sees(row.project):
-            raise NotFound(f"there is no workflow {quoted(name)}. Next: surefoot workflow list")
-        return row, permissions
+        rows = [
+            row
+            for row in self._view.ledger.workflows.named(name)
+            if permissions.sees(row.project) and project in (None, row.project)
+        ]
+        if not rows:
+            where = f" in project {quoted(project)}" if project else ""
+            raise NotFound(
+                f"there is no workflow {quoted(name)}{where}. Next: surefoot workflow list"
+            )
+        if len(rows) > 1:
+            raise BadInput(
+                f"several projects have a workflow {quoted(name)}: "
+                f"{', '.join(row.project for row in rows)}. Choose one with --project, or with "
+                "?project= in the API."
+            )
+        return rows[0], permissions
 
     async def _list(self, request: Request) -> Response:
         permissions = permissions_of(request, self._view.ledger)
@@ -104,8 +116,12 @@ class WorkflowApi:
 
         def decide(tx: Transaction) -> WorkflowView:
             row = WorkflowRow(name, new.project, codec.encode(new), permissions.user, tx.state.wall)
+            view = _workflow_view(row, permissions)
+            if before := tx.ledger.workflows.get(new.project, name):
+                path = codec.decode(before.registration, Registration).path
+                view.replaced = path if path != new.path else None
             tx.ledger.workflows.save(row)
-            return _workflow_view(row, permissions)
+            return view
 
         event = "workflow register"
         return as_json(await administer(self._commits, request, event, decide, _in_words))
@@ -113,49 +129,61 @@ class WorkflowApi:
     async def _delete(self, request: Request) -> Response:
         def decide(tx: Transaction) -> WorkflowView:
             view = _workflow_view(*self._find(request))
-            tx.ledger.workflows.delete(view.name)
+            tx.ledger.workflows.delete(view.project, view.name)
             return view
 
         event = "workflow delete"
         return as_json(await administer(self._commits, request, event, decide, _in_words))
 
-    async def _run(self, request: Request) -> Response:
+    async def _read_form(self, request: Request) -> tuple[WorkflowRow, Permissions, Filled]:
+        if project := query_of(request, WorkflowQuery).project:
+            permissions_of(request, self._view.ledger).must_submit(project)
         row, permissions = self._find(request)
         permissions.must_submit(row.project)
         await read_body(request, MAX_FORM_BYTES * 3 // 2, body := io.BytesIO())
-        filled = decode(body.getvalue() or b"{}", Filled, "the request")
-        asked = PlanRequest(
-            codec.decode(row.registration, Registration), filled, permissions.is_admin
-        )
-        with scratch(self._home) as file:
-            async with self._planners:
-                warnings = await self._plan(asked, file)
-            submission = await asyncio.to_thread(Submission, file, SubmitterMode.LOCAL)
-            self._admission.check_destinations(submission.spec)
-            submission.owner = permissions.user
-            return await self._submit(request, submission, warnings)
+        return row, permissions, decode(body.getvalue() or b"{}", Filled, "the request")
 
-    async def _plan(self, asked: PlanRequest, to: IO[bytes]) -> list[str]:
-        """Plan the workflow in a subprocess. Write the submission to `to`; return the warnings."""
-        planner = await asyncio.create_subprocess_exec(
-            *self._planner_command,
-            self._home.path,
-            str(to.fileno()),
-            pass_fds=[to.fileno()],
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        try:
-            warnings, said = await planner.communicate(codec.encode(asked))
-        finally:
-            with suppress(ProcessLookupError):
-                planner.kill()
-        if planner.returncode:
-            kind = BadInput if planner.returncode == BadInput.exit_status else Unavailable
-            raise kind(from_bytes(said).strip() or "the workflow could not be planned.")
-        to.seek(0)
-        return codec.decode(warnings, list[str])
+    async def _dry_run(self, request: Request) -> Response:
+        return as_json(await self._planner.check(*await self._read_form(request)))
+
+    async def _run(self, request: Request) -> Response:
+        row, permissions, filled = await self._read_form(request)
+        checksum = await asyncio.to_thread(_checksum, row, filled)
+        async with self._planner.turn_of(row):
+            ledger = self._view.ledger
+            if batch := resent_to(ledger, submission_key(request), checksum):
+                run = ledger.workflows.run_of(batch)
+                warnings = codec.decode(run.warnings, list[FormMessage]) if run else []
+                return self._batches.receipt(batch, False, list(map(str, warnings)))
+            async with self._planner.submission(row, permissions, filled) as (submission, check):
+                submission.checksum = checksum
+                return await self._batches.submit(
+                    request, submission, list(map(str, check.warnings))
+                )
+
+    async def _form_run(self, request: Request) -> Response:
+        ledger = self._view.ledger
+        run = ledger.workflows.run_of(scope_of(request, ledger).batch.id)
+        if run is None:
+            return as_json(None)
+        exists = ledger.workflows.get(run.project, run.workflow) is not None
+        return as_json(_run_view(run, exists, permissions_of(request, ledger)))
+
+
+def _checksum(row: WorkflowRow, filled: Filled) -> str:
+    asked = row.project, row.name, sorted(filled.params.items()), sorted(filled.files.items())
+    return sha256(codec.encode(asked)).hexdigest()
+
+
+def _run_view(run: FormRunRow, form_exists: bool, permissions: Permissions) -> FormRun:
+    return FormRun(
+        workflow=run.workflow,
+        project=run.project,
+        params=codec.decode(run.params, dict[str, str]),
+        warnings=codec.decode(run.warnings, list[FormMessage]),
+        is_registered=form_exists and permissions.sees(run.project),
+        may_run=form_exists and permissions.works_in(run.project),
+    )
 
 
 def _fields(path: str) -> list[FormField]:
@@ -181,15 +209,18 @@ def _fields(path: str) -> list[FormField]:
 
 
 def _workflow_view(row: WorkflowRow, permissions: Permissions) -> WorkflowView:
+    registration = codec.decode(row.registration, Registration)
     return WorkflowView(
         name=row.name,
         project=row.project,
-        path=codec.decode(row.registration, Registration).path,
+        path=registration.path,
         registered_by=row.registered_by,
         registered_at=row.registered_at,
         may_run=permissions.works_in(row.project),
+        shared_outputs=registration.shared_outputs,
     )
 
 
 def _in_words(view: WorkflowView) -> str:
-    return f"{view.name} in {view.project}: {view.path}"
+    instead = f", in place of {view.replaced}" if view.replaced else ""
+    return f"{view.name} in {view.project}: {view.path}{instead}"
