@@ -41,6 +41,27 @@ def listed(page):
 
 
 @pytest.mark.one_ledger
+def test_a_long_command_a_long_history_and_every_step_can_be_read(sf):
+    steps = "".join(f"  s{n}: {{run: 'true', when: '1 == 2'}}\n" for n in range(501))
+    sf.flow(
+        f"steps:\n  long: {{run: 'false {LONG}', retries: 100, retry_delay: 0}}\n{steps}", code=1
+    )
+    visitor = Visitor(sf.json("ui")["url"])
+
+    def follow(page, words):
+        link = re.search(rf'href="([^"#]*)[^"]*">{words}', page)[1]
+        return visitor.ask(link.replace("&amp;", "&")).text
+
+    job = visitor.ask("/ui/b/1/long/1").text
+    assert LONG in job
+    assert "Events 1 to 200 of" in (earliest := follow(job, "Earlier events"))
+    assert "Later events" not in follow(earliest, "Later events")
+    listed = follow(visitor.ask("/ui/b/1").text, "All 502 steps")
+    everything = listed + follow(listed, "Later steps")
+    assert LONG in everything and len(set(re.findall(r'id="step-\w+"', everything))) == 502
+
+
+@pytest.mark.one_ledger
 def test_a_sweep_can_be_read_filtered_plotted_and_steered_in_a_browser(sf, browser):
     sf.write("cities.csv", CITIES)
     sf.flow(SWEEP, "--detach")

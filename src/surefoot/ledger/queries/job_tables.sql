@@ -36,7 +36,7 @@ SELECT result.returns FROM job_files JOIN result ON result.id = job_files.result
  ORDER BY job_files.position LIMIT :limit;
 
 -- name: returns_of_running_jobs
-SELECT job.position, attempt.returns
+SELECT job.position, attempt.started_at, attempt.returns
   FROM job JOIN attempt
     ON attempt.step = job.step AND attempt.position = job.position AND id = current_attempt
  WHERE job.step = :step AND state <> 'succeeded'

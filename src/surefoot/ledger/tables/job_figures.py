@@ -1,5 +1,7 @@
 """What a table of many jobs shows of each: its returns, and the figures of its last attempt."""
 
+from typing import NamedTuple
+
 from surefoot.ledger.drivers.base import Row
 from surefoot.ledger.tables.base import Tables, bounds, decode_returns
 from surefoot.ledger.tables.steps import StepRow
@@ -22,8 +24,17 @@ class FiguresRow(Row):
     returns: bytes | None = None
 
 
-class _ReturnsRow(Row):
+class RunningJob(NamedTuple):
+    """A running job, with its latest returns."""
+
     position: int
+    started_at: float | None
+    returns: dict[str, str]
+
+
+class _RunningRow(Row):
+    position: int
+    started_at: float | None
     returns: bytes | None
 
 
@@ -58,9 +69,11 @@ class JobFigureReads(Tables):
             )
         return [*map(decode_returns, found)]
 
-    def returns_so_far(self, step: int, positions: range, limit: int) -> dict[int, dict[str, str]]:
-        """Map the positions of the first running jobs to their latest returns."""
+    def running(self, step: int, positions: range, limit: int) -> list[RunningJob]:
+        """List the first running jobs, by position."""
         rows = self._database.all(
-            _ReturnsRow, "returns_of_running_jobs", **bounds(step, positions), limit=limit
+            _RunningRow, "returns_of_running_jobs", **bounds(step, positions), limit=limit
         )
-        return {row.position: decode_returns(row.returns) for row in rows}
+        return [
+            RunningJob(row.position, row.started_at, decode_returns(row.returns)) for row in rows
+        ]

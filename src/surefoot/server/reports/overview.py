@@ -2,20 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from itertools import islice
 
 from surefoot.core.model.usage import UsageTotals
 from surefoot.ledger import job_queries, overviews
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.node.keeper import usage_samples
-from surefoot.protocol.overviews import Progress, StepOverview, Trace
+from surefoot.protocol.overviews import StepOverview, Trace
 from surefoot.protocol.states import Reason
 from surefoot.protocol.usage import Amounts, UsageKind
-from surefoot.spec.returns import progress_of
+from surefoot.server.reports import progress
 
 _GRIDS, _CELLS, _LEAST_CELLS = 24, 1000, 100
-_RUNNING_JOBS, _RUNNING_JOBS_NAMED = 2000, 8
 _STEPS_SAMPLED, _SAMPLES = 200, 400
 
 
@@ -35,7 +33,7 @@ def steps(ledger: LedgerReader, scope: Scope, totals: UsageTotals) -> Iterator[S
     for at, amounts in totals.items():
         if at.kind is not UsageKind.RUNNING:
             used[at.step].add(amounts)
-    progress, omitted = _progress(ledger, scope), _omitted(ledger, scope)
+    reported, omitted = progress.by_step(ledger, scope), _omitted(ledger, scope)
     for step, _ in scope.parts:
         settings = step.settings()
         yield StepOverview(
@@ -47,24 +45,9 @@ def steps(ledger: LedgerReader, scope: Scope, totals: UsageTotals) -> Iterator[S
             memory_bytes=settings.memory_bytes,
             used=used[step.name],
             grid=grids.get(step.id),
-            progress=progress.get(step.id),
+            progress=reported.get(step.id),
             omitted=omitted.get(step.id, {}),
         )
-
-
-def _progress(ledger: LedgerReader, scope: Scope) -> dict[int, Progress]:
-    parts = [part for part in scope.parts if part.step.running][:_GRIDS]
-    found = {}
-    for step, positions in parts:
-        so_far = ledger.job_figures.returns_so_far(step.id, positions, _RUNNING_JOBS // len(parts))
-        fractions = {at: done for at in so_far if (done := progress_of(so_far[at])) is not None}
-        if fractions:
-            address = ledger.specs.step(step.id).address
-            first = {address(at): fractions[at] for at in islice(fractions, _RUNNING_JOBS_NAMED)}
-            found[step.id] = Progress(
-                len(fractions), sum(fractions.values()) / len(fractions), first
-            )
-    return found
 
 
 def _omitted(ledger: LedgerReader, scope: Scope) -> dict[int, dict[Reason, int]]:

@@ -24,7 +24,7 @@ from surefoot.server.http.bodies import as_json, query_of, streamed
 from surefoot.server.http.endpoint import Endpoint
 from surefoot.server.http.large_replies import written_to_file
 from surefoot.server.read_view import ReadView
-from surefoot.server.reports import overview
+from surefoot.server.reports import overview, progress
 from surefoot.server.reports.attempts_csv import write_attempts
 from surefoot.server.reports.throughput import Throughputs
 from surefoot.server.routes.usage import advice_on
@@ -76,10 +76,14 @@ class OverviewApi:
             average = (counts.succeeded + counts.failed - status.cached) / (status.seconds or inf)
             rate = self._throughputs.jobs_per_second(self._view.state, status.id) or average or None
         is_moving = counts.unfinished and status.state == "running" and not status.obstacles
+        seconds_left = None
+        if is_moving and status.address == str(status.id):
+            by_rate = counts.unfinished / rate if rate else None
+            seconds_left = progress.seconds_left(self._view.ledger, status, by_rate, time.time())
         return Summary(
             status=status,
             jobs_per_second=rate,
-            seconds_left=counts.unfinished / rate if rate and is_moving else None,
+            seconds_left=seconds_left,
             cost_millionths=sum(a.cost_millionths for at, a in totals.items() if at.step in names),
         )
 

@@ -14,6 +14,7 @@ from surefoot.protocol.results import ResultFile, ResultKind, Results
 from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Why
 from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.web.dashboard.downloads import image_type
+from surefoot.web.dashboard.list_pages import page_of
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
@@ -22,6 +23,7 @@ from surefoot.web.dashboard.request_context import (
 from surefoot.web.formatting import as_on_a_terminal
 
 WINDOW_BYTES = 32 << 10
+_EVENTS_LISTED = 200
 _FILES_LISTED, _FILES_PREVIEWED = 100, 8
 _TEXT_BYTES, _LARGEST_IMAGE_BYTES = 4096, 32 << 20
 _REMOVED = "no longer stored"
@@ -122,7 +124,8 @@ async def job(context: RequestContext) -> Response:
         cursor=files.outputs,
         limit=_FILES_LISTED,
     )
-    history = (await api.read(f"history/{address}")).splitlines()
+    lines = (await api.read(f"history/{address}")).splitlines()
+    history = [codec.decode(line, HistoryEntry) for line in lines]
     log = await _log(api, view, choice)
     return context.page(
         "job",
@@ -134,7 +137,7 @@ async def job(context: RequestContext) -> Response:
         results=results,
         outputs=await _previews(api, results.files),
         files=files,
-        history=[codec.decode(line, HistoryEntry) for line in history],
+        history=page_of(context, history, "history", _EVENTS_LISTED, follows_end=True),
         log=log,
         is_following=choice.offset is None,
         trace=next((each for each in overview.traces if each.attempt == log.attempt), None),
