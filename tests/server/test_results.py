@@ -3,6 +3,7 @@
 import http.client
 import io
 import os
+import re
 import socket
 import zipfile
 from hashlib import sha256
@@ -11,7 +12,7 @@ import psutil
 import pytest
 
 from surefoot.protocol.results import JobProvenance, Results
-from tests.support.harness import until
+from tests.support.harness import contents_under, until
 from tests.support.visitor import Visitor
 
 FLOW = """
@@ -148,3 +149,25 @@ def test_a_corrupt_object_is_refused_on_a_disk_and_breaks_a_download_from_a_buck
     with pytest.raises(http.client.IncompleteRead) as broken:
         Visitor(sf.json("ui")["url"]).ask("/ui/archive/1")
     assert not zipfile.is_zipfile(io.BytesIO(broken.value.partial))
+
+
+@pytest.mark.slow
+def test_the_servers_crate_is_the_one_that_export_writes_and_is_only_for_the_project(sf, cluster):
+    cluster.serve(local="cpus: 2")
+    sf.write("in", "given")
+    sf.flow("steps: {s: {inputs: [in], outputs: [d/], env: {DSN: hunter22}, run: rev in > d/o}}")
+    sf("export", 1, "-o", "crate")
+    crate = zipfile.ZipFile(
+        io.BytesIO(cluster.ask("GET", "/v1/crate/1", cluster.token("admin"))[1])
+    )
+    crate.extractall(sf.work / "served")
+
+    def contents(folder):
+        found = contents_under(sf.work / folder).items()
+        dated = rb'"datePublished": .*'
+        return {path.relative_to(sf.work / folder): re.sub(dated, b"", d) for path, d in found}
+
+    assert contents("served") == contents("crate") and len(contents("crate")) == 5
+    operator = cluster.token("operator", "--user", "opal")
+    assert cluster.ask("GET", "/v1/crate/1", operator)[0] == 403
+    assert b'"may_export":false' in cluster.ask("GET", "/v1/results/1", operator)[1]

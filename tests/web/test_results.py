@@ -70,6 +70,9 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     expect(results.locator("tbody tr")).to_have_count(20)
     assert serious_problems(page) == []
 
+    name, files = download(page, "RO-Crate")
+    assert name == "surefoot-1-crate.zip" and files.items() > frames(1, 2, 3).items()
+
     last = page.get_by_role("row", name="frames/3/139.txt")
     last.get_by_role("link", name="What made it").click()
     expect(page.locator("#recipe")).to_contain_text("QUALITY=high")

@@ -39,6 +39,13 @@ class ArchiveQuery(AddressQuery):
     """Accept an archive that lacks some results. Its name and its first file then say so."""
 
 
+class CrateQuery(msgspec.Struct, forbid_unknown_fields=True):
+    """The query for a batch as an RO-Crate in a ZIP file."""
+
+    partial: bool = False
+    """Accept a crate that only describes some files, because the store does not have them."""
+
+
 class ResultFile(msgspec.Struct, kw_only=True):
     """One file of a job's results."""
 
@@ -84,6 +91,8 @@ class Results(msgspec.Struct, kw_only=True):
     shortfall: str | None
     """Why results may be missing, or None if every job has succeeded or was omitted."""
     destinations: list[Destination]
+    may_export: bool
+    """True if the caller can download these jobs as an RO-Crate."""
     files: list[ResultFile]
     cursor: str | None
 

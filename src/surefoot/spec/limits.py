@@ -64,3 +64,5 @@ MAX_PREVIEWED_JOBS = 10_000
 MAX_CAUGHT_UP = 100
 MAX_OPEN_REQUESTS = 256
 MAX_LIVE_BATCHES_PER_USER = 10_000
+MAX_JOBS_IN_A_SERVED_CRATE, MAX_FILES_IN_A_SERVED_CRATE = 5_000, 25_000
+"""The server builds a crate's metadata in memory. A file counts once for each job that uses it."""

@@ -3,8 +3,9 @@
 import re
 from urllib.parse import quote
 
-from surefoot.protocol.views import Counts
+from surefoot.protocol.views import Counts, Status
 from surefoot.spec import paths
+from surefoot.spec.limits import MAX_JOBS_IN_A_SERVED_CRATE
 from surefoot.spec.text import counted, to_bytes
 
 # Windows reads a backslash as a separator, and a leading `C:` as a drive. A name in a ZIP file
@@ -24,6 +25,24 @@ def shortfall(counts: Counts) -> str | None:
         if count:
             phrases.append(f"{counted(count, 'job')} {one if count == 1 else several}")
     return ", ".join(phrases) or None
+
+
+def why_no_crate(status: Status) -> str | None:
+    """Say why the server cannot export these jobs as an RO-Crate, or return None if it can."""
+    if status.address != str(status.id) or status.is_filtered:
+        return f"an export takes a whole batch, but {status.subject} is a part of a batch."
+    if status.is_live:
+        return f"batch {status.id} has not ended, so it cannot be exported yet."
+    if status.counts.succeeded > MAX_JOBS_IN_A_SERVED_CRATE:
+        return too_large_for_a_crate(status.id, MAX_JOBS_IN_A_SERVED_CRATE, "jobs")
+    return None
+
+
+def too_large_for_a_crate(batch: int, limit: int, what: str) -> str:
+    return (
+        f"batch {batch} has more than {limit:,} {what}, which is too many for the server to "
+        "export. Its results can still be downloaded, and surefoot export has no such limit."
+    )
 
 
 class ArchiveNames:

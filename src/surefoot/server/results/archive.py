@@ -132,6 +132,8 @@ class Archive:
 
     def _read_object(self, file: PlannedFile) -> Generator[bytes, None, None]:
         if not file.digest:
+            if file.data:
+                yield file.data
             return
         checksum, size = sha256(), 0
         for block in self._store.object_store.read(file.digest):

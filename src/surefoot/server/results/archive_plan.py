@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from typing import IO
 
 import msgspec
+from msgspec.structs import replace
 
 from surefoot.core.files import output_mtimes
 from surefoot.core.files.result_archives import ArchiveNames, shortfall
@@ -34,7 +35,7 @@ class LogChunk(msgspec.Struct, array_like=True, gc=False):
 
 
 class PlannedFile(msgspec.Struct, array_like=True, gc=False):
-    """A member of the archive: a stored object, the chunks of a log, or a directory."""
+    """A member of the archive: a stored object, a log's chunks, given data or a directory."""
 
     name: str
     size: int
@@ -42,6 +43,7 @@ class PlannedFile(msgspec.Struct, array_like=True, gc=False):
     modified_at: float
     digest: str = ""
     chunks: list[LogChunk] = []
+    data: bytes = b""
 
 
 class Gaps:
@@ -77,19 +79,34 @@ class Gaps:
         return "".join(f"{line}\n" for line in lines).encode()
 
 
+class Plan:
+    """Writes one line to a file for each member of an archive."""
+
+    def __init__(self, file: IO[bytes], gaps: Gaps) -> None:
+        self._file = file
+        self._gaps = gaps
+        self._names = ArchiveNames()
+
+    def add(self, member: PlannedFile, job: str) -> None:
+        if name := self._names.choose(member.name, job):
+            self._file.write(codec.encode(replace(member, name=name)) + b"\n")
+
+    def finish(self) -> None:
+        """Name the note last, so that it never takes the name of a user's file."""
+        self._gaps.note_name = self._names.choose(_NOTE_NAME, "surefoot") or _NOTE_NAME
+
+
 def write_plan(
-    scope: Scope, kind: ResultKind, gaps: Gaps, plan: IO[bytes], ledger: LedgerReader
+    scope: Scope, kind: ResultKind, gaps: Gaps, to: IO[bytes], ledger: LedgerReader
 ) -> None:
-    """Write one line for each member to `plan`, and add to `gaps` what the ledger knows is lost."""
+    """Plan an archive of results, and add to `gaps` what the ledger knows to be missing."""
     gaps.jobs = shortfall(job_queries.status(ledger, scope, 0).counts)
-    names = ArchiveNames()
+    plan = Plan(to, gaps)
     for job in jobs_with_results(ledger, scope, kind):
         find = _printed_files if kind is ResultKind.STDOUT else _output_files
         for file in find(ledger, job, gaps):
-            if name := names.choose(file.name, job.address):
-                file.name = name
-                plan.write(codec.encode(file) + b"\n")
-    gaps.note_name = names.choose(_NOTE_NAME, "surefoot") or _NOTE_NAME
+            plan.add(file, job.address)
+    plan.finish()
 
 
 def _output_files(ledger: LedgerReader, job: JobResults, gaps: Gaps) -> Iterator[PlannedFile]:

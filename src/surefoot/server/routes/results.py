@@ -1,25 +1,32 @@
 """The routes for results: a list of them, one archive of them all, and what made them."""
 
+import time
+from collections.abc import Callable
 from functools import partial
+from typing import IO
 
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.files.result_archives import shortfall
+from surefoot.core.files.result_archives import shortfall, why_no_crate
 from surefoot.errors import Incomplete, NotFound
 from surefoot.home import Home
 from surefoot.ledger import job_queries
+from surefoot.ledger.addresses import Scope
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import results
 from surefoot.protocol.results import ResultKind
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.http.bodies import as_json, query_of
-from surefoot.server.http.endpoint import Endpoint
+from surefoot.server.http.endpoint import Endpoint, caller_of
 from surefoot.server.http.large_replies import written_to_file
 from surefoot.server.read_view import ReadView
 from surefoot.server.results import lineage, listing
 from surefoot.server.results.archive_plan import Gaps, write_plan
 from surefoot.server.results.totals import ResultCounter
 from surefoot.storage.store import Store
+
+_PlanWriter = Callable[[Gaps, IO[bytes], LedgerReader], None]
 
 
 class ResultApi:
@@ -48,6 +55,13 @@ class ResultApi:
                 results.ArchiveQuery,
             ),
             Endpoint(
+                "GET /v1/crate/{batch}",
+                self._crate,
+                "Download a batch that has ended as a Workflow Run RO-Crate, in a ZIP file.",
+                bytes,
+                results.CrateQuery,
+            ),
+            Endpoint(
                 "GET /v1/lineage/{address}",
                 self._lineage,
                 "Say what made a job's outputs, and which jobs made its inputs.",
@@ -61,12 +75,16 @@ class ResultApi:
         scope, query = scope_of(request, ledger), query_of(request, results.ResultsQuery)
         kinds = listing.kinds_at(ledger, scope)
         kind = query.kind or next(iter(kinds), None)
+        status = job_queries.status(ledger, scope, 0)
+        is_member = permissions_of(request, ledger).belongs_to(status.project)
+        has_outputs = any(each is not ResultKind.STDOUT for each in kinds)
         found = results.Results(
             address=scope.address,
             kind=kind,
             kinds=kinds,
             totals=results.ResultTotals(is_exact=True),
-            shortfall=shortfall(job_queries.status(ledger, scope, 0).counts),
+            shortfall=shortfall(status.counts),
+            may_export=is_member and has_outputs and not why_no_crate(status),
             destinations=[],
             files=[],
             cursor=None,
@@ -87,27 +105,39 @@ class ResultApi:
                 f"{scope.address} has no results: its jobs declare no outputs, and have printed "
                 "nothing."
             )
-        gaps = Gaps()
-        write = partial(write_plan, scope, kind, gaps)
-        plan = await written_to_file(self._home, self._view, write)
-        # These imports are here so that `zipfile` does not slow the server's start.
+        name = f"{kind}-of-a-selection" if scope.is_filtered else kind
+        return await self._download(scope, name, partial(write_plan, scope, kind), query.partial)
+
+    async def _crate(self, request: Request) -> Response:
+        ledger, query = self._view.ledger, query_of(request, results.CrateQuery)
+        scope = scope_of(request, ledger, request.path_params["batch"])
+        permissions_of(request, ledger).must_see_environment(scope.batch.project, "export")
+        from surefoot.server.results.crate_plan import write_crate_plan
+
+        write = partial(write_crate_plan, scope, caller_of(request), time.time())
+        return await self._download(scope, "crate", write, query.partial)
+
+    async def _download(
+        self, scope: Scope, name: str, write: _PlanWriter, may_be_partial: bool
+    ) -> Response:
+        # These imports are here so that they do not slow the server's start.
         from surefoot.server.http.zip_stream import ZipResponse
         from surefoot.server.results.archive import Archive
 
+        gaps = Gaps()
+        plan = await written_to_file(self._home, self._view, partial(write, gaps))
         archive = Archive(self._store, scope.address, plan, gaps)
         try:
-            if query.partial or not gaps:
+            if may_be_partial or not gaps:
                 await archive.check()
-            if gaps and not query.partial:
+            if gaps and not may_be_partial:
                 raise Incomplete(
-                    f"the results of {scope.address} are incomplete: {gaps.in_words()}."
+                    f"the download of {scope.address} would be incomplete: {gaps.in_words()}."
                 )
         except BaseException:
             plan.close()
             raise
-        words = ["surefoot", *scope.address.split("/"), kind.value]
-        if scope.is_filtered:
-            words.append("selection")
+        words = ["surefoot", *scope.address.split("/"), name]
         if gaps:
             words.append("incomplete")
         return ZipResponse(self._home, f"{'-'.join(words)}.zip", archive.members())

@@ -192,6 +192,11 @@ def _places(path: str) -> tuple[str, ...]:
     return path.rstrip("/"), *paths.parents(path)
 
 
+def as_new_file(records: Iterable[Record]) -> bytes:
+    """Return the contents of a file of records that has only these records."""
+    return _HEADER % 0 + b"".join(_lines(records))
+
+
 def _lines(records: Iterable[Record]) -> Iterator[bytes]:
     names: dict[tuple[str, ...], str] = {}
     for record in records:

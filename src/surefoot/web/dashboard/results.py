@@ -5,6 +5,7 @@ from starlette.responses import Response
 
 from surefoot.protocol.results import (
     ArchiveQuery,
+    CrateQuery,
     InputsQuery,
     JobProvenance,
     Results,
@@ -36,15 +37,23 @@ async def listing(context: RequestContext) -> Response:
     )
 
 
-async def archive(context: RequestContext) -> Response:
-    address, query = context.path_param("address"), context.query(ArchiveQuery)
+def _zip_file(context: RequestContext, route: str, query: ArchiveQuery | CrateQuery) -> Response:
+    address = context.path_param("address")
 
     def offer_the_rest(refusal: Refused) -> Response:
         if refusal.status != 409:
             raise refusal
         return context.page("incomplete", 0, 409, address=address, message=str(refusal))
 
-    return Relayed(context.api, f"archive/{address}", ZIP_HEADERS, asdict(query), offer_the_rest)
+    return Relayed(context.api, f"{route}/{address}", ZIP_HEADERS, asdict(query), offer_the_rest)
+
+
+async def archive(context: RequestContext) -> Response:
+    return _zip_file(context, "archive", context.query(ArchiveQuery))
+
+
+async def crate(context: RequestContext) -> Response:
+    return _zip_file(context, "crate", context.query(CrateQuery))
 
 
 async def provenance(context: RequestContext) -> Response:
