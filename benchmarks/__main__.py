@@ -16,6 +16,7 @@ from benchmarks import (
     pools,
     releases,
     remote,
+    results,
     sandbox,
     scale,
     selecting,
@@ -57,6 +58,7 @@ BENCHMARKS = {
         dashboard.batch_page,
         dashboard.watchers,
         dashboard.long_log,
+        results.download_all,
         frames.contact_sheet,
         releases.against_release,
     )
