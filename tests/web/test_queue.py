@@ -2,21 +2,30 @@
 
 import html
 import re
+import sqlite3
+from contextlib import closing
 
 import pytest
+from playwright.sync_api import expect
 
 from surefoot.errors import BadInput
 from surefoot.ledger.selection import Selector
 from surefoot.protocol.states import UNFINISHED, Action
 from surefoot.server.batches import selected_page
 from surefoot.web.dashboard.queue_filters import QueueFilters
-from tests.support.harness import gate
+from tests.support.browser import serious_problems
+from tests.support.harness import gate, until
 from tests.support.visitor import Visitor
 
 NEVER_STARTS = """
     steps:
       make: {each: {range: 1-3}, cpus: 99, outputs: ["m/{i}"], run: "echo > m/{i}"}
       join: {inputs: ["m/*"], outputs: [all], run: "cat {inputs} > all"}
+"""
+AN_HOUR_EARLIER = """
+    UPDATE batch SET submitted_at = submitted_at - 3600, ended_at = ended_at - 3600,
+                     idle_since = idle_since - 3600;
+    UPDATE attempt SET started_at = started_at - 3600, ended_at = ended_at - 3600;
 """
 
 
@@ -128,3 +137,84 @@ def test_an_action_changes_only_what_it_counted_and_reports_each_batch(sf, clust
     for bad in ({"action": "cancel"}, {"action": "skip", "address": "4"}):
         assert visitor.ask("/ui/queue/confirm", bad).status == 400
     assert visitor.ask("/ui/queue", {"action": "cancel", "preview": "é"}).status == 400
+
+
+@pytest.mark.slow
+@pytest.mark.one_ledger
+def test_batches_and_jobs_are_found_picked_and_steered_by_keyboard(sf, browser):
+    sf.detach("--name", "Zürich", "--range", "1-3", "--shell", gate())
+    sf.detach("--name", "Bern", "--cpus", 99, "--", "true")
+    sf.until_counts("1", running=2)
+    page = browser.signed_in(sf)
+
+    def press(name):
+        page.get_by_role("button", name=name, exact=True).press("Enter")
+
+    expect(page.get_by_role("button", name="Pause")).to_be_disabled()
+    expect(page.get_by_role("button", name=re.compile("Retry|Resume"))).to_have_count(0)
+    page.get_by_label("Pick all on this page").press("Space")
+    assert serious_problems(page) == []
+    press("Pause")
+    expect(page.locator("h1")).to_have_text("Pause 4 jobs in 2 batches?")
+    assert serious_problems(page) == [] and sf.status("2").state == "running"
+    press("Pause 4 jobs")
+    expect(page.locator("#batch-2")).to_contain_text("Paused 1 job.")
+    assert serious_problems(page) == []
+    page.get_by_role("link", name="Back to the list").press("Enter")
+
+    page.get_by_label("Search").fill("ZURICH")
+    press("Search")
+    expect(page.locator("tbody .name")).to_have_text(["1 Zürich"])
+    page.get_by_label("Pick 1").press("Space")
+    press("Resume")
+    press("Resume 3 jobs")
+    page.get_by_role("link", name="Back to the list").press("Enter")
+    expect(page.get_by_label("Search")).to_have_value("ZURICH")
+    page.get_by_label("Search").fill(page.url.partition("?")[0] + "b/1/main/2#log")
+    press("Search")
+    expect(page.locator("#addressed")).to_contain_text("Go to 1/main/2 running")
+
+    node = sf.job("1/main/1").node
+    page.get_by_role("link", name="Queue").press("Enter")
+    expect(page.locator("tbody .name")).to_have_count(4)
+    page.get_by_label("Node").fill(node)
+    press("Filter")
+    expect(page.locator("tbody .name")).to_have_text(["1/main/1", "1/main/2"])
+    assert f"node={node}" in page.url and serious_problems(page) == []
+    page.get_by_label("Pick 1/main/2").press("Space")
+    press("Stop and requeue")
+    press("Stop and requeue 1 job")
+    until(lambda: sf.job("1/main/2").attempts[0].reason == "requeued")
+    assert sf.job("1/main/1").attempts[0].reason is None
+
+    page.goto(page.url.partition("/ui/")[0] + "/ui/queue?name=Bern")
+    press("Cancel all")
+    press("Cancel 1 job")
+    expect(page.locator("h1")).to_have_text("Cancelled 1 job in 1 batch")
+    assert [sf.status(batch).state for batch in "12"] == ["running", "cancelled"]
+
+
+@pytest.mark.slow
+@pytest.mark.one_ledger
+def test_time_and_rate_leave_out_the_hour_before_a_retry(sf, browser):
+    sf.audit_at_end = False  # The usage is still recorded at the real times.
+    sf("run", "--range", "1-4", "--shell", "[ {i} != 3 -o -e $WORK/mended ]", code=1)
+    with closing(sqlite3.connect(sf.home / "ledger.db")) as ledger:
+        ledger.executescript(AN_HOUR_EARLIER)
+    sf.touch("mended")
+    page = browser.signed_in(sf)
+    page.get_by_label("Pick 1").check()
+    page.get_by_role("button", name="Retry").click()
+    page.get_by_role("button", name="Retry 1 job").click()
+    expect(page.locator("#batch-1")).to_contain_text("Requeued 1 job.")
+    assert not re.search(r"after \d+h", sf("wait", 1).err + sf("status", 1).out)
+
+    page.get_by_role("link", name="Back to the list").click()
+    rate, time = page.locator("#batch-1 .figure").all_inner_texts()[:2]
+    assert re.search("a (second|minute)", rate) and "h" not in time
+    page.locator("#batch-1 .name").click()
+    expect(page.get_by_label("Summary")).to_contain_text(f"Duration{time}")
+    expect(page.locator("#timeline")).to_contain_text("The chart leaves out 1h")
+    assert "h" not in page.locator("#timeline .axis").inner_text()
+    sf("report", 1, "-o", "report.html")
+    assert f"<dt>Duration</dt><dd>{time}</dd>" in sf.read("report.html")

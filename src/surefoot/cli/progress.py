@@ -68,12 +68,13 @@ class ProgressBar:
                 self.start_new_line()
                 display.note_obstacle(obstacle)
 
-    def _rate(self, done: int) -> float:
+    def _rate(self, done: int, now: float) -> float:
         """Return the recent rate in jobs per second.
 
-        It covers the last few seconds, or the last few jobs if they are slow.
+        It covers the last few seconds, or the last few jobs if they are slow. `now` is the time
+        for which the batch has run, so a pause does not lower the rate.
         """
-        now, samples = time.monotonic(), self._samples
+        samples = self._samples
         if samples and done < samples[-1][1]:
             samples.clear()  # Jobs were requeued.
         if not samples or done > samples[-1][1]:
@@ -86,7 +87,7 @@ class ProgressBar:
     def _line(self, status: Status) -> str:
         counts = status.counts
         done = status.total - counts.unfinished
-        rate = self._rate(done - status.cached)
+        rate = self._rate(done - status.cached, status.seconds)
         parts = [f"{done:,}/{status.total:,}"]
         if status.state != "running":
             parts.append(status.shown_state)

@@ -91,6 +91,8 @@ def load_batch(ledger: LedgerReader, state: State, row: BatchRow) -> tuple[Batch
             row.id,
             state.project(row.project).account(row.owner),
             ended_at=row.ended_at,
+            idle_since=row.idle_since,
+            idle_seconds=row.idle_seconds,
             sequence=row.sequence,
             has_webhook=bool(row.webhook),
             notify=codec.decode(row.notify, tuple[Notify, ...]) if row.notify else (),

@@ -29,6 +29,7 @@ from surefoot.ledger.tables.publishing import PublishingReads
 from surefoot.ledger.tables.results import ResultReads
 from surefoot.ledger.tables.retention import RetentionReads
 from surefoot.ledger.tables.schedules import ScheduleReads
+from surefoot.ledger.tables.search import SearchReads
 from surefoot.ledger.tables.secrets import SecretReads
 from surefoot.ledger.tables.selection import SelectionReads
 from surefoot.ledger.tables.settings import SettingReads
@@ -69,6 +70,7 @@ class LedgerReader:
         self.results = ResultReads(database)
         self.retention = RetentionReads(database)
         self.schedules = ScheduleReads(database)
+        self.search = SearchReads(database)
         self.secrets = SecretReads(database)
         self.selection = SelectionReads(database)
         self.settings = SettingReads(database)

@@ -27,6 +27,7 @@ from surefoot.ledger.tables.publishing import PublishingWrites
 from surefoot.ledger.tables.results import ResultWrites
 from surefoot.ledger.tables.retention import RetentionWrites
 from surefoot.ledger.tables.schedules import ScheduleWrites
+from surefoot.ledger.tables.search import SearchWrites
 from surefoot.ledger.tables.secrets import SecretWrites
 from surefoot.ledger.tables.settings import SettingWrites
 from surefoot.ledger.tables.state_changes import StateWrites
@@ -66,6 +67,7 @@ class LedgerWriter(LedgerReader):
         self.results: ResultWrites = ResultWrites(database)
         self.retention: RetentionWrites = RetentionWrites(database)
         self.schedules: ScheduleWrites = ScheduleWrites(database)
+        self.search: SearchWrites = SearchWrites(database)
         self.secrets: SecretWrites = SecretWrites(database)
         self.settings: SettingWrites = SettingWrites(database)
         self.steps: StepWrites = StepWrites(database)

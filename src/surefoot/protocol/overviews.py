@@ -5,12 +5,13 @@ from typing import Annotated, Literal
 import msgspec
 from msgspec import Meta
 
-from surefoot.protocol.states import Reason
+from surefoot.protocol.states import Action, Reason
 from surefoot.protocol.usage import Advice, Amounts
 from surefoot.protocol.views import Counts, Status
 
 _Number = Annotated[int, Meta(ge=0, le=1 << 53)]
 _Text = Annotated[str, Meta(max_length=200, pattern=r"\A[^\x00]*\Z")]
+_SearchText = Annotated[str, Meta(max_length=500, pattern=r"\A[^\x00]*\Z")]
 StateFilter = Literal["", "live", "succeeded", "unsuccessful"]
 
 
@@ -27,8 +28,8 @@ class Summary(msgspec.Struct, kw_only=True):
 class SearchQuery(msgspec.Struct, forbid_unknown_fields=True):
     """The filters of a search for batches."""
 
-    text: _Text = ""
-    """A batch's number, or part of a batch's name, a step's name or a step's command."""
+    text: _SearchText = ""
+    """An address, a link to the dashboard, or words from names of batches, steps and commands."""
     state: StateFilter = ""
     project: _Text = ""
     owner: _Text = ""
@@ -40,7 +41,15 @@ class Found(msgspec.Struct):
 
     batches: list[Summary]
     before: int | None
-    """The value of `before` with which to ask for the next page of older batches."""
+    """The value of `before` with which to ask for the next page. It need not be a batch's id."""
+    addressed: Status | None = None
+    """On the first page, the group, step or job whose address is the searched text."""
+    address_problem: str | None = None
+    """Why the text leads nowhere, if it is written as an address."""
+    matched_in: dict[int, Literal["step", "command"]] = {}
+    """Where the text was found, for each batch whose name alone does not match."""
+    actions: dict[int, list[Action]] = {}
+    """For each batch, those of `retry`, `pause`, `resume` and `cancel` that the caller can use."""
 
 
 class OverviewQuery(msgspec.Struct, forbid_unknown_fields=True):
@@ -135,3 +144,5 @@ class Overview(msgspec.Struct, kw_only=True):
     advice: list[Advice]
     traces: list[Trace]
     """Included only in the overview of a single job."""
+    idle_periods: list[tuple[float, float]] = []
+    """The start and the stop of the longest periods in which the batch had ended or was paused."""

@@ -150,6 +150,9 @@ class Status(msgspec.Struct, kw_only=True):
     submitted_at: float
     ended_at: float | None
     seconds: float
+    """For how long the batch has run, without the time in which it had ended or was paused."""
+    idle_seconds: float = 0.0
+    """The time that `seconds` leaves out, up to when the batch last began to run."""
     steps: list[StepStatus]
     obstacles: list[Why] = []
     """The problems that block jobs and will not go away unless somebody acts."""

@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from surefoot.core.explain.pools import visible, why_pool
+from surefoot.errors import Unavailable
 from surefoot.home import Home
 from surefoot.ledger.connection import Ledger
 from surefoot.node import capacity
@@ -191,6 +192,7 @@ class Server:
     async def _answer_requests(self, api: "Api", on_ready: Callable[[], None]) -> None:
         if self._config.db:
             await self._commits.request(self._check_store)
+        await self._fill_in_search_text()
         await api.open()
         reconciler = Reconciler(self._home, self._view, self._commits, api.agent_listeners)
         self._loop.listeners.append(reconciler)
@@ -232,6 +234,12 @@ class Server:
         for background_task in background_tasks:
             background_task.cancel()
         await api.close()
+
+    async def _fill_in_search_text(self) -> None:
+        """Make the batches of an older format searchable. This is done once, after the upgrade."""
+        with suppress(Unavailable):  # The server must start on a full disk too.
+            while self._view.ledger.search.lacks_text():
+                await self._commits.request(lambda tx: tx.ledger.search.fill_in_some_text())
 
     def _check_store(self, tx: Transaction) -> None:
         name = to_bytes(self._store.name)

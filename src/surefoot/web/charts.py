@@ -18,9 +18,11 @@ from surefoot.protocol.views import Counts
 from surefoot.spec.text import counted
 from surefoot.spec.units import format_bytes, format_cpus, format_seconds
 from surefoot.web import formatting, graphs
+from surefoot.web.time_axis import TimeAxis
 
 _STEPS_DRAWN = 150
 _NODES_DRAWN, _LANES = 24, 12
+_CUTS_DRAWN = 20
 _STEPS_COMPARED = 24
 _LEAST_SEGMENT = 0.6
 _LEAST_SCALE_BYTES = 1 << 30
@@ -122,28 +124,38 @@ class Timeline(NamedTuple):
     nodes: dict[str, list[Bar]]
     nodes_left_out: int
     ticks: list[str]
+    cuts: list[float]
+    """Where idle periods were cut out, as percentages. Empty if there are too many to draw."""
+    seconds_cut: float
 
 
 def timeline(overview: Overview) -> Timeline | None:
     if not (samples := sorted(overview.samples, key=lambda each: each.started_at)):
         return None
-    start = samples[0].started_at
-    span = max(0.004, max(each.ended_at or overview.at for each in samples) - start)
+    axis = TimeAxis(overview.idle_periods)
+    first, last = samples[0].started_at, max(each.ended_at or overview.at for each in samples)
+    start = axis.position(first)
+    span = max(0.004, axis.position(last) - start)
     busiest = Counter(each.node for each in samples)
     nodes: dict[str, list[Bar]] = {n: [] for n in sorted(dict(busiest.most_common(_NODES_DRAWN)))}
     free_at: defaultdict[str, list[float]] = defaultdict(lambda: [start] * _LANES)
     for each in (each for each in samples if each.node in nodes):
-        lanes, end = free_at[each.node], each.ended_at or overview.at
+        lanes, ended_at = free_at[each.node], each.ended_at or overview.at
+        begin, end = axis.position(each.started_at), axis.position(ended_at)
         # Allow a small overlap. An end time is the start time plus a duration from another clock,
         # so it can appear slightly late.
-        is_free = (at for at, free in enumerate(lanes) if free <= each.started_at + span / 500)
+        is_free = (at for at, free in enumerate(lanes) if free <= begin + span / 500)
         lane = next(is_free, lanes.index(min(lanes)))
-        lanes[lane], seconds = end, max(0.0, end - each.started_at)
-        left, width = 99.8 * (each.started_at - start) / span, max(0.2, 99.8 * seconds / span)
+        lanes[lane], seconds = end, max(0.0, ended_at - each.started_at)
+        left, width = 99.8 * (begin - start) / span, max(0.2, 99.8 * (end - begin) / span)
         bar = Bar(each, attempt_state(each.reason), lane, round(left, 2), round(width, 2), seconds)
         nodes[each.node].append(bar)
     ticks = [format_seconds(span * quarter / 4) for quarter in range(5)]
-    return Timeline(nodes, len(busiest) - len(nodes), ticks)
+    cut = [(since, until) for since, until in axis.periods if first < since and until < last]
+    cuts = sorted({round(99.8 * (axis.position(since) - start) / span, 1) for since, _ in cut})
+    drawn = cuts if len(cuts) <= _CUTS_DRAWN else []
+    seconds_cut = sum(until - since for since, until in cut)
+    return Timeline(nodes, len(busiest) - len(nodes), ticks, drawn, seconds_cut)
 
 
 def bars(drawn: list[Bar], batch: int, has_links: bool) -> Markup:

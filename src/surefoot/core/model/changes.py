@@ -9,6 +9,7 @@ from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.live_object import LiveObject
 from surefoot.core.model.pending import PendingTable
 from surefoot.core.model.pools import LaunchRecord, PoolRecord
+from surefoot.core.model.running_time import IdlePeriod
 from surefoot.core.model.usage import UsageTotals
 from surefoot.protocol.states import JobState, Reason
 from surefoot.protocol.usage import Price
@@ -72,6 +73,7 @@ class Changes(LiveObject):
     launches: dict[LaunchRecord, None] = {}
     history: list[HistoryEvent] = []
     job_actions: list[JobAction] = []
+    idle_periods: list[tuple[Batch, int, IdlePeriod]] = []
     to_announce: list[Batch] = []
     """Batches that have ended and have a webhook to call."""
     notifications: dict[Batch, None] = {}

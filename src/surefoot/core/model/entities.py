@@ -75,6 +75,9 @@ class Batch(LiveObject):
     unsuccessful: int = 0
     unpublished: int = 0
     ended_at: float | None = None
+    idle_since: float | None = None
+    idle_seconds: float = 0.0
+    """The length of the idle periods that are over. See `running_time.py`."""
     sequence: int = 0
     """Numbers the batch's events, so that its history stays in order without a clock."""
     # These are for fairness between batches. `served` is the node-seconds that the batch has used,

@@ -5,6 +5,7 @@ from heapq import heappush
 
 import msgspec
 
+from surefoot.core.model import running_time
 from surefoot.core.model.changes import Changes, Effects, HistoryEvent, JobAction
 from surefoot.core.model.entities import Attempt, Batch, Job, Node, Step
 from surefoot.core.model.intervals import Intervals
@@ -296,6 +297,8 @@ class State(LiveObject):
     def end_finished_batches(self) -> None:
         """End the batches that have nothing left to do, and reopen batches that have work again."""
         for batch in list(self.changes.batches):
+            if idle_period := running_time.update(batch, self.wall):
+                self.changes.idle_periods.append((batch, self.next_id(), idle_period))
             if batch.unfinished or batch.unpublished:
                 if batch.ended_at is not None:
                     # A batch that saw this one fail must now wait for it again.

@@ -93,20 +93,8 @@ VALUES (:batch, :name, :max_failures, :max_parallel)
     ON CONFLICT (batch, name) DO UPDATE
    SET max_failures = excluded.max_failures, max_parallel = excluded.max_parallel;
 
--- name: search_batches
-SELECT * FROM batch
- WHERE id < :before AND NOT hidden
-   AND (:project = '' OR project = :project) AND (:owner = '' OR owner = :owner)
-   AND CASE :state
-       WHEN '' THEN TRUE
-       WHEN 'live' THEN ended_at IS NULL
-       ELSE (:state = 'unsuccessful' OR ended_at IS NOT NULL)
-            AND (:state = 'unsuccessful') = EXISTS (
-                SELECT 1 FROM step WHERE batch = batch.id AND failed + cancelled + skipped > 0) END
-   AND (:text = '' OR CAST(id AS TEXT) = :text OR lower(name) LIKE :pattern ESCAPE '!' OR EXISTS (
-       SELECT 1 FROM step JOIN step_spec ON step_spec.step = step.id
-        WHERE batch = batch.id AND lower(step.name || ' ' || command) LIKE :pattern ESCAPE '!'))
- ORDER BY id DESC LIMIT :limit;
+-- name: longest_idle_periods
+SELECT start, stop FROM idle_period WHERE batch = :batch ORDER BY stop - start DESC LIMIT :limit;
 
 -- name: documented_batches
 SELECT * FROM batch WHERE documented AND NOT hidden AND id < :before ORDER BY id DESC LIMIT :limit;

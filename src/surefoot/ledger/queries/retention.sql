@@ -279,6 +279,13 @@ DELETE FROM submission WHERE (id) IN (
 -- name: purge_form_run
 DELETE FROM form_run WHERE batch = :batch;
 
+-- name: purge_idle_period
+DELETE FROM idle_period WHERE (batch, id) IN (
+    SELECT batch, id FROM idle_period WHERE batch = :batch LIMIT :limit);
+
+-- name: purge_batch_text
+DELETE FROM batch_text WHERE batch = :batch;
+
 -- name: purge_batch_after
 DELETE FROM batch_after WHERE batch = :batch OR earlier = :batch;
 

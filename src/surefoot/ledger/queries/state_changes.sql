@@ -1,5 +1,11 @@
 -- name: save_batch
-UPDATE batch SET ended_at = :ended_at, sequence = :sequence, touched = :touched WHERE id = :id;
+UPDATE batch
+   SET ended_at = :ended_at, idle_since = :idle_since, idle_seconds = :idle_seconds,
+       sequence = :sequence, touched = :touched
+ WHERE id = :id;
+
+-- name: insert_idle_period
+INSERT INTO idle_period (batch, id, start, stop) VALUES (:batch, :id, :start, :stop);
 
 -- name: save_step
 UPDATE step

@@ -1,12 +1,10 @@
 """Batches, their submissions and groups, the batches that they wait for, and their history."""
 
-import re
 from collections.abc import Iterable
 
 from surefoot.ledger.drivers.base import Row, queries_named
 from surefoot.ledger.tables.base import Tables
 from surefoot.protocol import codec
-from surefoot.protocol.overviews import SearchQuery
 from surefoot.spec.batch import BatchSpec, Context
 from surefoot.spec.settings import GroupLimits
 
@@ -29,6 +27,18 @@ class BatchRow(Row):
     notified: str
     collected: int | None
     """None unless a client publishes the batch's outputs."""
+    idle_since: float | None
+    idle_seconds: float
+    """The length of the idle periods that are over. See `core/model/running_time.py`."""
+
+    def seconds_run(self, now: float) -> float:
+        until = self.idle_since or self.ended_at or now
+        return max(0.0, until - self.submitted_at - self.idle_seconds)
+
+
+class _PeriodRow(Row):
+    start: float
+    stop: float
 
 
 class EarlierBatchRow(Row):
@@ -92,22 +102,9 @@ class BatchReads(Tables):
             return self._database.all(BatchRow, "recent_batches", limit=limit)
         return self._database.all(BatchRow, "recent_batches_in", project=project, limit=limit)
 
-    def search(self, query: SearchQuery, project: str, limit: int) -> list[BatchRow]:
-        """List the batches that match, newest first. An empty `project` means every project."""
-        # Lowercase only ASCII letters, as both databases do.
-        text = re.sub("[A-Z]+", lambda found: found[0].lower(), query.text.strip())
-        escaped = re.sub("[!%_]", lambda found: "!" + found[0], text)
-        return self._database.all(
-            BatchRow,
-            "search_batches",
-            text=text,
-            pattern=f"%{escaped}%",
-            state=query.state,
-            owner=query.owner,
-            project=project,
-            before=query.before or _AFTER_EVERY_BATCH,
-            limit=limit,
-        )
+    def longest_idle_periods(self, batch: int, limit: int) -> list[tuple[float, float]]:
+        rows = self._database.all(_PeriodRow, "longest_idle_periods", batch=batch, limit=limit)
+        return sorted((row.start, row.stop) for row in rows)
 
     def with_documents(
         self, before: int | None, limit: int, project: str | None = None

@@ -96,10 +96,19 @@ class StateWrites(Tables):
 
     def save_batches(self, changes: Changes, last_id: int) -> None:
         rows = [
-            {"id": b.id, "ended_at": b.ended_at, "sequence": b.sequence, "touched": last_id}
+            {
+                "id": b.id,
+                "ended_at": b.ended_at,
+                "idle_since": b.idle_since,
+                "idle_seconds": b.idle_seconds,
+                "sequence": b.sequence,
+                "touched": last_id,
+            }
             for b in changes.batches
         ]
         self._database.write("save_batch", rows)
+        periods = [{"batch": b.id, "id": id_, **p._asdict()} for b, id_, p in changes.idle_periods]
+        self._database.write("insert_idle_period", periods)
         self._database.write("insert_history", [event._asdict() for event in changes.history])
         self._database.write("insert_job_action", changes.job_actions)
 

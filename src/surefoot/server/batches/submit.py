@@ -113,6 +113,7 @@ class SubmissionWriter:
         ledger.batches.finish_submission(self._submission_id, request, self.submission.checksum)
         if form_run := self.submission.form_run:
             ledger.workflows.save_run(replace(form_run, batch=self.batch))
+        ledger.search.add_submission(self.batch, spec)
         if spec.into is None:
             ledger.batches.reveal(self.batch, spec.key)
         if spec.context.publisher is PublisherMode.CLIENT:

@@ -28,6 +28,8 @@ class Throughputs:
 
     def __init__(self) -> None:
         self._marks: dict[int, deque[tuple[float, int]]] = {}
+        self._idle_seconds: dict[int, float] = {}
+        """Each batch's idle time at the last sample. If it has grown, the samples are too old."""
         self._due_at = 0.0
 
     def on_committed(self, _effects: Effects, state: State) -> None:
@@ -38,11 +40,17 @@ class Throughputs:
         for id_, marks in self._marks.items():
             done = _done(batch := state.batches[id_])
             is_stalled = not any(step.saved.counts[JobState.RUNNING] for step in batch.steps)
-            if marks and (done < marks[-1][1] or (done == marks[-1][1] and is_stalled)):
+            is_set_back = marks and (done < marks[-1][1] or (done == marks[-1][1] and is_stalled))
+            if is_set_back or self._has_been_idle(batch):
                 # The batch was retried or held up, so its earlier rate predicts little.
                 marks.clear()
             if not marks or done > marks[-1][1]:
                 marks.append((state.now, done))
+        self._idle_seconds = {id_: batch.idle_seconds for id_, batch in state.batches.items()}
+
+    def _has_been_idle(self, batch: Batch) -> bool:
+        idle_before = self._idle_seconds.get(batch.id, 0.0)
+        return batch.idle_since is not None or batch.idle_seconds - idle_before >= _EVERY_SECONDS
 
     def on_reloaded(self) -> None:
         self._marks, self._due_at = {}, 0.0
@@ -50,6 +58,8 @@ class Throughputs:
     def jobs_per_second(self, state: State, batch: int) -> float | None:
         marks = self._marks.get(batch)
         if not marks or len(marks) < 2 or batch not in state.batches:
+            return None
+        if self._has_been_idle(state.batches[batch]):
             return None
         then, before = marks[0]
         return max(0, _done(state.batches[batch]) - before) / (state.now - then) or None

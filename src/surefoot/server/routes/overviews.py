@@ -9,15 +9,17 @@ from starlette.responses import Response
 
 from surefoot.core.costs import budgets
 from surefoot.core.model.usage import UsageTotals
+from surefoot.core.search import Match
 from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.ledger.addresses import JobRange, Scope, whole_batch
-from surefoot.ledger.reader import LedgerReader
-from surefoot.ledger.tables.batches import BatchRow
+from surefoot.ledger.tables.search import BatchFilter
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery, Summary
 from surefoot.protocol.queries import AddressQuery
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action
 from surefoot.protocol.views import Status
 from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.server.batches import search
 from surefoot.server.batches.logs import with_excerpts
 from surefoot.server.batches.status import StatusService
 from surefoot.server.http.bodies import as_json, query_of, streamed
@@ -29,7 +31,7 @@ from surefoot.server.reports.attempts_csv import write_attempts
 from surefoot.server.reports.throughput import Throughputs
 from surefoot.server.routes.usage import advice_on
 
-_BATCHES_PER_PAGE = 25
+_IDLE_PERIODS_SHOWN = 1000
 
 
 class OverviewApi:
@@ -47,7 +49,7 @@ class OverviewApi:
         return [
             Endpoint(f"GET /v1/{path}", handler, summary, reply, query)
             for path, handler, summary, reply, query in (
-                ("search", self._search, "Find batches, newest first.", Found, SearchQuery),
+                ("search", self._search, "Find batches, best match first.", Found, SearchQuery),
                 (
                     "overview/{address}",
                     self._overview,
@@ -74,6 +76,8 @@ class OverviewApi:
         counts, names, rate = status.counts, {step.name for step in status.steps}, None
         if status.address == str(status.id) and (counts.running or not status.is_live):
             average = (counts.succeeded + counts.failed - status.cached) / (status.seconds or inf)
+            if status.is_live and status.idle_seconds:
+                average = 0  # A retry or a redo undoes jobs, but not the time that they took.
             rate = self._throughputs.jobs_per_second(self._view.state, status.id) or average or None
         is_moving = counts.unfinished and status.state == "running" and not status.obstacles
         seconds_left = None
@@ -90,20 +94,27 @@ class OverviewApi:
     async def _search(self, request: Request) -> Response:
         query, view = query_of(request, SearchQuery), self._view
         permissions = permissions_of(request, view.ledger)
-        projects = (
-            [query.project] if permissions.sees_all or query.project else permissions.projects
-        )
-        find = partial(_find, query, [each for each in projects if permissions.sees(each)])
-        is_narrow = query.text or query.state or query.owner or projects != [""]
-        rows = await view.on_snapshot(find) if is_narrow else find(view.ledger)
-        running, batches = budgets.running_totals(view.state), []
-        for id_ in (row.id for row in rows[:_BATCHES_PER_PAGE]):
+        wanted = search.filter_of(query, permissions)
+        addressed = search.addressed_by(query.text, view.ledger, permissions)
+        part = None
+        if addressed.scope and addressed.scope.address != str(addressed.batch) and not query.before:
+            part = self._status_service.status(addressed.scope)
+        find = partial(search.find_page, query, wanted, addressed.batch)
+        is_narrow = query.text or wanted != BatchFilter()
+        hits, before = await view.on_snapshot(find) if is_narrow else find(view.ledger)
+        found = Found([], before, part, addressed.problem)
+        running = budgets.running_totals(view.state)
+        for id_, match in hits:
             # Read the batch again, because it may have changed or been removed since the search.
-            if row := view.ledger.batches.get(id_):
-                status = self._status_service.status(whole_batch(view.ledger, row))
-                batches.append(self._summary(status, self._totals(id_, running)))
-        has_more = len(rows) > _BATCHES_PER_PAGE
-        return as_json(Found(batches, rows[_BATCHES_PER_PAGE - 1].id if has_more else None))
+            if (row := view.ledger.batches.get(id_)) and permissions.sees(row.project):
+                scope = whole_batch(view.ledger, row)
+                status = self._status_service.status(scope)
+                found.batches.append(self._summary(status, self._totals(id_, running)))
+                is_controlled = permissions.controls(row.project)
+                found.actions[id_] = _possible_actions(scope) if is_controlled else []
+                if match in (Match.STEP_NAME, Match.COMMAND):
+                    found.matched_in[id_] = "step" if match is Match.STEP_NAME else "command"
+        return as_json(found)
 
     async def _overview(self, request: Request) -> Response:
         query, ledger = query_of(request, OverviewQuery), self._view.ledger
@@ -127,6 +138,7 @@ class OverviewApi:
                 has_every_attempt=is_whole,
                 advice=advice_on(scope, totals),
                 traces=overview.traces(ledger, scope.parts[0]) if scope.is_job else [],
+                idle_periods=ledger.batches.longest_idle_periods(status.id, _IDLE_PERIODS_SHOWN),
             )
         )
 
@@ -135,9 +147,16 @@ class OverviewApi:
         return streamed(await written_to_file(self._home, self._view, write), "text/csv")
 
 
-def _find(query: SearchQuery, projects: list[str], ledger: LedgerReader) -> list[BatchRow]:
-    rows = (row for p in projects for row in ledger.batches.search(query, p, _BATCHES_PER_PAGE + 1))
-    return sorted(rows, key=lambda row: -row.id)
+def _possible_actions(scope: Scope) -> list[Action]:
+    steps = [part.step for part in scope.parts]
+    unfinished = [step for step in steps if any(map(step.count, UNFINISHED))]
+    is_possible = {
+        Action.RETRY: any(step.count(state) for step in steps for state in UNSUCCESSFUL),
+        Action.PAUSE: any(not step.paused for step in unfinished),
+        Action.RESUME: any(step.paused for step in unfinished),
+        Action.CANCEL: bool(unfinished),
+    }
+    return [action for action in is_possible if is_possible[action]]
 
 
 def _narrowed(scope: Scope, query: OverviewQuery) -> Scope:

@@ -10,6 +10,7 @@ from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
 from surefoot.web.dashboard.frames import image_steps
 from surefoot.web.dashboard.jobs import job
+from surefoot.web.dashboard.queue_filters import STATES_CHANGED
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
@@ -28,6 +29,7 @@ async def search(context: RequestContext) -> Response:
         found=found,
         query=query,
         is_filtered=query != SearchQuery(),
+        actions=[a for a in STATES_CHANGED if any(a in each for each in found.actions.values())],
     )
 
 
