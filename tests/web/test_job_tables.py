@@ -79,7 +79,7 @@ def test_a_sweep_can_be_read_filtered_plotted_and_steered_in_a_browser(sf, brows
     expect(page.locator("#table")).to_contain_text("extra7")
     expect(page.locator("[id='job-1/fit/8']")).to_contain_text(re.compile(r"40%\s*returns so far"))
     page.locator("#table").get_by_role("link", name="loss").last.press("Enter")
-    expect(page.get_by_role("heading", level=2)).to_contain_text("largest first")
+    expect(page.get_by_role("heading", level=2)).to_contain_text("loss, descending")
     assert listed(page) == list("18534267")
 
     long_value = page.locator("[id='job-1/fit/6'] details")

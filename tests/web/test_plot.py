@@ -61,8 +61,8 @@ def test_a_plot_says_what_it_leaves_out_and_marks_unfinished_jobs():
     ]
     assert plot.marks[0].top > plot.marks[1].top
     assert [(word, point.y) for word, point in plot.extremes] == [
-        ("smallest", "0"),
-        ("largest", "8"),
+        ("lowest", "0.5"),
+        ("highest", "8"),
     ]
     for said in (
         "sample of 4 of the 5,000 jobs",

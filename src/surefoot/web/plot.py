@@ -55,7 +55,7 @@ class Plot(NamedTuple):
     marks: list[Mark]
     legend: list[str]
     extremes: list[tuple[str, Point]]
-    """The points with the smallest and the largest y, each after a word that says which it is."""
+    """The lowest and the highest point, each after a word that says which it is."""
     notes: list[str]
 
     @property
@@ -100,9 +100,7 @@ def scatter(data: PlotData, choice: Choice) -> Plot:
     notes = [*_notes_on_jobs(data, choice), *_notes_on_axes(points, choice, x, y)]
     if not all(mark.is_final for mark in marks):
         notes.append("A hollow point is a job that is still running, or that did not succeed.")
-    return Plot(
-        next(names), next(names), next(names), x, y, marks, legend, _extremes(points), notes
-    )
+    return Plot(next(names), next(names), next(names), x, y, marks, legend, _extremes(drawn), notes)
 
 
 def _series(colours: set[str]) -> tuple[dict[str, int], list[str]]:
@@ -131,8 +129,8 @@ def _extremes(points: list[Point]) -> list[tuple[str, Point]]:
         return []
     number_of = itemgetter(0)
     return [
-        ("smallest", min(numbered, key=number_of)[1]),
-        ("largest", max(numbered, key=number_of)[1]),
+        ("lowest", min(numbered, key=number_of)[1]),
+        ("highest", max(numbered, key=number_of)[1]),
     ]
 
 

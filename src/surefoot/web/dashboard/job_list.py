@@ -1,6 +1,5 @@
 """The page that lists the jobs at an address, and what it shares with the table of returns."""
 
-from collections.abc import Collection
 from typing import NamedTuple
 
 import msgspec
@@ -9,7 +8,7 @@ from starlette.responses import Response
 from surefoot.errors import BadInput
 from surefoot.protocol import codec
 from surefoot.protocol.job_tables import JOBS_PER_TABLE_PAGE, RETURNS, VALUES, JobTable
-from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
 from surefoot.protocol.views import JobView, Status
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.limits import MAX_TABLE_DEPTH
@@ -22,11 +21,6 @@ from surefoot.web.dashboard.request_context import (
 )
 from surefoot.web.value_filter import parse_filter
 
-_ACTIONS: dict[Action, Collection[JobState]] = {
-    Action.RETRY: UNSUCCESSFUL,
-    Action.REDO: (JobState.SUCCEEDED,),
-    Action.CANCEL: UNFINISHED,
-}
 _RETURNS_SHOWN = 6
 _MOST_JOBS_SORTED_AT_EACH_REFRESH = 50_000
 
@@ -71,6 +65,15 @@ class Column(NamedTuple):
         return any(number_in(self.of(job) or "") is not None for job in jobs)
 
 
+def _action_for(job: JobView) -> Action | None:
+    if job.state in UNFINISHED:
+        return Action.CANCEL
+    if job.state in UNSUCCESSFUL:
+        return Action.RETRY
+    # A job that its workflow omitted would only be omitted again.
+    return Action.REDO if job.state is JobState.SUCCEEDED or job.reason is Reason.OMITTED else None
+
+
 class Listing(NamedTuple):
     """One page of jobs, or the reason why there is none."""
 
@@ -89,12 +92,11 @@ class Listing(NamedTuple):
     @property
     def actions(self) -> list[Action]:
         """The actions with which the user can change some job on this page."""
-        states = {job.state for job in self.table.jobs}
-        useful = [action for action, changed in _ACTIONS.items() if states.intersection(changed)]
-        return useful if self.table.may_steer else []
+        useful = {_action_for(job) for job in self.table.jobs if self.can_pick(job)}
+        return [each for each in (Action.RETRY, Action.REDO, Action.CANCEL) if each in useful]
 
     def can_pick(self, job: JobView) -> bool:
-        return self.table.may_steer and any(job.state in each for each in _ACTIONS.values())
+        return self.table.may_steer and _action_for(job) is not None
 
     @property
     def is_at_depth_limit(self) -> bool:
@@ -106,11 +108,6 @@ def failed_listing(error: Refused | BadInput) -> Listing:
     if isinstance(error, Refused) and error.status not in (400, 404, 413):
         raise error
     return Listing(JobTable(jobs=[], total=0, value_names=[], return_names=[]), 0, str(error))
-
-
-def sorted_return(sort: str) -> str | None:
-    column = sort.removeprefix("-")
-    return column.removeprefix(RETURNS) if column.startswith(RETURNS) else None
 
 
 def refresh_seconds(status: Status, jobs_sorted: int) -> int:
@@ -131,8 +128,7 @@ async def jobs(context: RequestContext) -> Response:
         listing = failed_listing(error)
     names = listing.table.return_names
     shown = names[:_RETURNS_SHOWN]
-    if (sorted_by := sorted_return(filters.sort)) in names[_RETURNS_SHOWN:] and sorted_by:
-        shown.append(sorted_by)
+    shown += [name for name in names[_RETURNS_SHOWN:] if RETURNS + name == filters.sort.lstrip("-")]
     refresh = refresh_seconds(status, listing.table.total if filters.sort else 0)
     return context.page(
         "jobs",
