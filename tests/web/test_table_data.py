@@ -9,7 +9,7 @@ from surefoot.errors import NotFound
 from surefoot.ledger.addresses import resolve
 from surefoot.ledger.tables.attempts import AttemptReturns
 from surefoot.protocol import link
-from surefoot.protocol.job_tables import PlotQuery, RowsQuery, TableQuery
+from surefoot.protocol.job_tables import JobTableQuery, PlotQuery, RowsQuery
 from surefoot.protocol.states import Reason
 from surefoot.server.reports import job_table, plot_points, progress
 
@@ -45,7 +45,7 @@ def test_a_large_sweep_is_sorted_whole_and_its_sample_keeps_the_extremes(sim, mo
     finish(sim, lambda at: {"loss": losses[at]})
 
     expected = sorted(range(1, ran), key=lambda at: -int(losses[at]))
-    query = TableQuery(sort="-returns.loss", start=100)
+    query = JobTableQuery(sort="-returns.loss", start=100)
     table, parts = job_table.page(scan(sim, batch), query, sim.wall)
     assert table.total == 10_000_000
     assert [part.positions.start for part in parts] == [*expected[100:], 0, *range(ran, 200)]
@@ -61,7 +61,7 @@ def test_returns_that_get_no_column_are_still_in_the_csv(sim):
     sim.connect()
     batch = sim.submit(2)
     finish(sim, lambda at: {f"r{at}_{n}": "1" for n in range(501)})
-    table, _ = job_table.page(scan(sim, batch), TableQuery(sort="job"), sim.wall)
+    table, _ = job_table.page(scan(sim, batch), JobTableQuery(sort="job"), sim.wall)
     assert table.has_more_return_names
     written = io.BytesIO()
     job_table.write_table(scan(sim, batch), "", sim.wall, io.BytesIO(), written)

@@ -33,7 +33,7 @@ class SortedQuery(RowsQuery):
     """Columns, separated by commas. A leading `-` reverses a column."""
 
 
-class TableQuery(SortedQuery):
+class JobTableQuery(SortedQuery):
     """The query for one page of a table."""
 
     start: Annotated[int, Meta(ge=0, le=1 << 53)] = 0
@@ -64,8 +64,8 @@ class Examples(msgspec.Struct):
 class PlotQuery(RowsQuery):
     """Names the columns of a plot."""
 
-    x: str = ""
-    y: str = ""
+    x: str = "job"
+    y: str = "seconds"
     colour: str = ""
 
 

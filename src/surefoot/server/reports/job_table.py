@@ -23,8 +23,8 @@ from surefoot.protocol.job_tables import (
     VALUES,
     Examples,
     JobTable,
+    JobTableQuery,
     RowsQuery,
-    TableQuery,
 )
 from surefoot.server.reports import job_columns
 from surefoot.server.reports.job_columns import FIELDS, ONLY_FOR_SORTING, Order, ReturnNames
@@ -57,7 +57,7 @@ def every_job(scan: JobScan, purpose: str) -> Iterator[ScannedJob]:
     return scan.jobs(never_run)
 
 
-def page(scan: JobScan, query: TableQuery, now: float) -> tuple[JobTable, list[JobRange]]:
+def page(scan: JobScan, query: JobTableQuery, now: float) -> tuple[JobTable, list[JobRange]]:
     """Return a page, and where each of its jobs is."""
     if query.start >= MAX_TABLE_DEPTH:
         raise TooLarge(

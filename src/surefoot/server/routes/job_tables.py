@@ -16,11 +16,11 @@ from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.job_tables import (
     Examples,
     JobTable,
+    JobTableQuery,
     PlotData,
     PlotQuery,
     RowsQuery,
     SortedQuery,
-    TableQuery,
 )
 from surefoot.server.auth.permissions import permissions_of, scope_of
 from surefoot.server.batches.status import StatusService
@@ -48,7 +48,7 @@ class JobTableApi:
         return [
             Endpoint(f"GET /v1/{name}/{{address}}", handler, summary, reply, query)
             for name, handler, summary, reply, query in (
-                ("table", self._table, "List jobs, sorted by any column.", JobTable, TableQuery),
+                ("table", self._table, "List jobs, sorted by any column.", JobTable, JobTableQuery),
                 ("table-csv", self._csv, "List every job as CSV.", bytes, SortedQuery),
                 ("columns", self._columns, "Give examples of each column.", Examples, RowsQuery),
                 ("plot", self._plot, "List the points of a plot.", PlotData, PlotQuery),
@@ -69,7 +69,7 @@ class JobTableApi:
             return await self._view.on_snapshot(run)
 
     async def _table(self, request: Request) -> Response:
-        query, scope = query_of(request, TableQuery), scope_of(request, self._view.ledger)
+        query, scope = query_of(request, JobTableQuery), scope_of(request, self._view.ledger)
         table, parts = await self._read(
             scope, query, lambda scan: job_table.page(scan, query, time.time()), bool(query.sort)
         )
