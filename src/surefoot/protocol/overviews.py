@@ -137,6 +137,8 @@ class Overview(msgspec.Struct, kw_only=True):
     summary: Summary
     at: float
     may_steer: bool
+    actions: list[Action] = []
+    """The commands that the caller may give, and that could make a difference to these jobs."""
     steps: list[StepOverview]
     samples: list[Sample]
     """The attempts of evenly spaced jobs, and of the first jobs that are running or failed."""

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from surefoot.core.jobs import attempts, first
 from surefoot.core.jobs.rerun import EndedJobs, Reopened, move_ended, reopen_dependants
-from surefoot.core.model.entities import Batch, Step
+from surefoot.core.model.entities import Batch, Job, Step
 from surefoot.core.model.intervals import Intervals
 from surefoot.core.model.state import State
 from surefoot.core.model.statuses import OMITTED_BY_USER, REQUEUED, SUPERSEDED, UPSTREAM, JobStatus
@@ -124,14 +124,18 @@ def _dispatch(
     return ControlResult(changed, [], [])
 
 
+def is_spared(step: Step, group: str | None) -> bool:
+    """An `always` step cleans up, so it still runs when its group or batch is cancelled."""
+    return step.defined.always and group is not None
+
+
 def _cancel(state: State, target: Target, group: str | None, acted: _ActedOn) -> int:
     step = target.step
-    # An `always` step exists to clean up, so it still runs when its group or batch is cancelled.
-    is_spared = step.defined.always and group is not None
-    changed = 0 if is_spared else _end_unfinished(state, target, _CANCELLED, acted)
-    if is_spared:
+    spared = is_spared(step, group)
+    changed = 0 if spared else _end_unfinished(state, target, _CANCELLED, acted)
+    if spared:
         _pause(state, step, False)
-    if target.is_whole and (changed or (is_spared and step.unfinished)):
+    if target.is_whole and (changed or (spared and step.unfinished)):
         step.saved.cancelled = True
         step.saved.cancelled_with = step.name if group is None else group
         state.touch(step)
@@ -161,12 +165,12 @@ def _requeue_running(state: State, target: Target, acted: _ActedOn) -> int:
 
 def _skip(state: State, target: Target, ended_jobs: EndedJobs, acted: _ActedOn) -> int:
     changed = _end_unfinished(state, target, _SKIPPED, acted)
-    ended = move_ended(state, *target, UNSUCCESSFUL, _SKIPPED, ended_jobs, _follows_from_failure)
+    ended = move_ended(state, *target, UNSUCCESSFUL, _SKIPPED, ended_jobs, follows_from_failure)
     acted[target.step].update(ended)
     return changed + ended.count
 
 
-def _follows_from_failure(status: JobStatus) -> bool:
+def follows_from_failure(status: JobStatus) -> bool:
     """Return True for the ended jobs that a retry of the failures would run."""
     is_caused = status.reason in (Reason.UPSTREAM_FAILED, Reason.MAX_FAILURES)
     return status.state is JobState.FAILED or is_caused
@@ -223,9 +227,14 @@ def _may_be_reopened(status: JobStatus) -> bool:
     return status.state is not JobState.OMITTED or status == OMITTED_BY_USER
 
 
+def is_being_ended(job: Job) -> bool:
+    """Return True if a job is stopping, and will then be failed, cancelled or skipped."""
+    return bool(job.attempt and job.attempt.stop and job.attempt.stop.state in UNSUCCESSFUL)
+
+
 def _retry_unfinished(state: State, target: Target, acted: _ActedOn) -> None:
     for job in target.step.jobs_in(target.positions):
-        if job.attempt and job.attempt.stop and job.attempt.stop.state in UNSUCCESSFUL:
+        if job.attempt and is_being_ended(job):
             # The attempt is still stopping. The job is queued again once the attempt has ended.
             job.attempt.stop = SUPERSEDED if job.attempt.is_superseded else UPSTREAM
             state.changes.attempts[job.attempt] = None

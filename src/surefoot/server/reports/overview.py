@@ -3,14 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from surefoot.core.files.publishing import is_stranded
+from surefoot.core.jobs.control import Target
+from surefoot.core.jobs.useful_actions import useful_actions
+from surefoot.core.model.state import State
+from surefoot.core.model.statuses import OMITTED_BY_USER, JobStatus
 from surefoot.core.model.usage import UsageTotals
 from surefoot.ledger import job_queries, overviews
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
+from surefoot.ledger.selection import positions_in_state
 from surefoot.node.keeper import usage_samples
 from surefoot.protocol.overviews import StepOverview, Trace
-from surefoot.protocol.states import Reason
+from surefoot.protocol.states import Action, JobState, Reason
 from surefoot.protocol.usage import Amounts, UsageKind
+from surefoot.protocol.views import Status
+from surefoot.server.files.publishing import next_context, next_to_publish
 from surefoot.server.reports import progress
 
 _GRIDS, _CELLS, _LEAST_CELLS = 24, 1000, 100
@@ -53,6 +61,28 @@ def steps(ledger: LedgerReader, scope: Scope, totals: UsageTotals) -> Iterator[S
 def _omitted(ledger: LedgerReader, scope: Scope) -> dict[int, dict[Reason, int]]:
     parts = [part for part in scope.parts if part.step.omitted][:_GRIDS]
     return {part.step.id: job_queries.count_omitted(ledger, part) for part in parts}
+
+
+def actions(ledger: LedgerReader, state: State, scope: Scope, status: Status) -> list[Action]:
+    """List the commands that could make a difference. `status` must have its causes."""
+    batch, live = state.batches.get(scope.batch.id), []
+    if batch:
+        live = [Target(batch.by_name[part.step.name], part.positions) for part in scope.parts]
+    ended = {JobStatus(cause.state, cause.reason) for cause in status.causes}
+    if status.counts.succeeded:
+        ended.add(JobStatus(JobState.SUCCEEDED))
+    elif status.counts.omitted and any(_has_jobs_omitted_by_user(ledger, p) for p in scope.parts):
+        ended.add(OMITTED_BY_USER)
+    found = useful_actions(live, ended, scope.group, scope.is_job)
+    if batch and status.publishing and Action.CANCEL not in found:
+        context, (_, owner) = next_context(ledger, batch.id), next_to_publish(ledger, batch)
+        if is_stranded(state.nodes.values(), context, owner):
+            found.append(Action.CANCEL)
+    return found
+
+
+def _has_jobs_omitted_by_user(ledger: LedgerReader, part: JobRange) -> bool:
+    return bool(part.step.omitted and positions_in_state(ledger, [part], *OMITTED_BY_USER))
 
 
 def samples(ledger: LedgerReader, scope: Scope) -> overviews.Sampled:

@@ -127,12 +127,16 @@ class OverviewApi:
         )
         totals = self._totals(status.id, budgets.running_totals(self._view.state))
         shown = _narrowed(scope, query)
+        may_steer = permissions_of(request, ledger).controls(status.project)
         samples, is_whole = overview.samples(ledger, shown)
         return as_json(
             Overview(
                 summary=self._summary(status, totals),
                 at=time.time(),
-                may_steer=permissions_of(request, ledger).controls(status.project),
+                may_steer=may_steer,
+                actions=overview.actions(ledger, self._view.state, scope, status)
+                if may_steer
+                else [],
                 steps=list(overview.steps(ledger, shown, totals)),
                 samples=samples,
                 has_every_attempt=is_whole,
