@@ -51,6 +51,7 @@ from surefoot.server.routes.frames import FrameApi
 from surefoot.server.routes.job_tables import JobTableApi
 from surefoot.server.routes.logins import LoginApi
 from surefoot.server.routes.maintenance import MaintenanceApi
+from surefoot.server.routes.mentions import mentions_endpoint
 from surefoot.server.routes.nodes import NodeApi
 from surefoot.server.routes.notifications import NotificationApi
 from surefoot.server.routes.object_access import ObjectAccess
@@ -168,6 +169,7 @@ class Api:
                 roles=endpoint.ADMINS,
             ),
             doctor_endpoint(subject_of_checks),
+            mentions_endpoint(view),
             Endpoint(
                 "GET /v1/openapi.json",
                 self._openapi,

@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 from urllib.parse import quote
 
-from markupsafe import Markup, escape
+from markupsafe import Markup
 from msgspec.structs import asdict
 
 from surefoot.protocol.states import JobState, Reason
-from surefoot.protocol.views import Counts, JobView
+from surefoot.protocol.views import Counts, JobView, Status
 from surefoot.spec.money import format_money
 from surefoot.spec.text import from_bytes, in_shell_quotes, printable, shell_word
 from surefoot.web.value_filter import PLAIN_NAME
@@ -86,6 +86,14 @@ def reason_in_words(job: JobView) -> str:
     return words
 
 
+def groups(status: Status) -> list[str]:
+    """List the groups inside a batch or a group. The step `a.b.c` is in `a` and in `a.b`."""
+    depth = len(status.address.split("/")[1].split(".")) if "/" in status.address else 0
+    names = (step.name.split(".") for step in status.steps)
+    found = (".".join(name[:end]) for name in names for end in range(depth + 1, len(name)))
+    return list(dict.fromkeys(found))
+
+
 def money(millionths: int) -> str:
     """Format an amount of money. A small amount keeps two significant digits."""
     if millionths >= 100_000:
@@ -111,10 +119,3 @@ def moment(seconds: float) -> Markup:
 def file_name(path: str) -> str:
     """Return the last part of a path, quoted for use in a query string."""
     return quote(path.rpartition("/")[2], errors="replace")
-
-
-def linked(text: str, batch: int, excluded: str = "") -> Markup:
-    """Escape `text`, and turn the addresses of this batch's jobs into links, except `excluded`."""
-    job = rf"(?<![\w/])(?!{re.escape(excluded or '?')}\b){batch}/\w[\w.-]*/-?\d+(?![\w/])"
-    safe = str(escape(plain(text)))
-    return Markup(re.sub(job, r'<a href="/ui/b/\g<0>">\g<0></a>', safe, flags=re.ASCII))

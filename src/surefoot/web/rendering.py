@@ -9,7 +9,7 @@ from markupsafe import Markup
 from surefoot.protocol.states import NOTES_IN_WORDS
 from surefoot.spec import returns, text, units
 from surefoot.version import VERSION
-from surefoot.web import charts, formatting
+from surefoot.web import charts, formatting, links, next_steps
 
 
 @cache
@@ -48,7 +48,11 @@ def _environment() -> jinja2.Environment:
         "cpus": units.format_cpus,
         "seconds": units.format_seconds,
         "file_name": formatting.file_name,
-        "linked": formatting.linked,
+        "linked": links.linked,
+        "mention": links.mention,
+        "next_step": next_steps.next_step,
+        "split_advice": next_steps.split_advice,
+        "groups": formatting.groups,
         "moment": formatting.moment,
         "money": formatting.money,
         "omission_in_words": formatting.omission_in_words,

@@ -5,6 +5,7 @@ from base64 import b64encode
 from markupsafe import Markup
 
 from surefoot.protocol.overviews import Overview
+from surefoot.web.links import with_links
 from surefoot.web.rendering import render, static
 
 _ATTEMPTS_EMBEDDED = 50_000
@@ -15,9 +16,10 @@ def can_embed_attempts(overview: Overview) -> bool:
 
 
 def report(overview: Overview, attempts: bytes | None) -> bytes:
-    return render(
+    page = render(
         "report",
         overview=overview,
         style=Markup(static("surefoot.css").decode()),
         attempts=attempts and b64encode(attempts).decode(),
     )
+    return with_links(page, visible=())

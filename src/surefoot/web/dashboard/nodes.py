@@ -5,6 +5,7 @@ from starlette.responses import Response
 
 from surefoot.protocol.pools import PlanView, PoolView
 from surefoot.protocol.views import NodeEvent, NodeView, Why
+from surefoot.web.dashboard.list_pages import ListPage, page_of
 from surefoot.web.dashboard.request_context import LIVE_REFRESH_SECONDS, RequestContext
 
 _NODES_LISTED, _EVENTS_LISTED = 300, 200
@@ -15,11 +16,18 @@ class _NodeFilters(msgspec.Struct):
     text: str = ""
 
 
-def _problems_first(nodes: list[NodeView]) -> list[NodeView]:
+def _page_of_nodes(context: RequestContext, nodes: list[NodeView]) -> ListPage:
+    """List the live nodes first, and among them the nodes that are not ready."""
+
     def rank(node: NodeView) -> tuple[bool, float, bool, str]:
         return bool(node.ended_at), -(node.ended_at or 0), node.state == "ready", node.id
 
-    return sorted(nodes, key=rank)
+    return page_of(context, sorted(nodes, key=rank), "nodes", _NODES_LISTED)
+
+
+async def _history(context: RequestContext, path: str) -> ListPage:
+    events = await context.api.get(f"{path}/history", list[NodeEvent])
+    return page_of(context, events, "history", _EVENTS_LISTED, follows_end=True)
 
 
 async def nodes(context: RequestContext) -> Response:
@@ -29,8 +37,7 @@ async def nodes(context: RequestContext) -> Response:
     return context.page(
         "nodes",
         LIVE_REFRESH_SECONDS,
-        nodes=_problems_first(found),
-        most=_NODES_LISTED,
+        nodes=_page_of_nodes(context, found),
         pools=await context.api.get("pools", list[PoolView]),
         plans={each.pool: each for each in await context.api.get("plans", list[PlanView])},
         filters=filters,
@@ -45,7 +52,7 @@ async def node(context: RequestContext) -> Response:
         LIVE_REFRESH_SECONDS,
         node=view,
         why=await context.api.get(f"{path}/why", Why),
-        events=(await context.api.get(f"{path}/history", list[NodeEvent]))[-_EVENTS_LISTED:],
+        history=await _history(context, path),
         has_pool=view.pool in (p.name for p in await context.api.get("pools", list[PoolView])),
     )
 
@@ -63,6 +70,6 @@ async def pool(context: RequestContext) -> Response:
         pool=view,
         why=await context.api.get(f"{path}/why", Why),
         plan=next((each for each in plans if each.pool == view.name), None),
-        nodes=_problems_first([each for each in found if each.pool == view.name]),
-        most=_NODES_LISTED,
+        nodes=_page_of_nodes(context, [n for n in found if n.pool == view.name]),
+        history=await _history(context, path),
     )

@@ -34,8 +34,10 @@ from surefoot.web.dashboard import (
     results,
     retries,
     returns,
+    settings,
     steps,
 )
+from surefoot.web.dashboard.mentions import link_mentions
 from surefoot.web.dashboard.request_context import Page, RequestContext
 from surefoot.web.dashboard.sign_in import SIGN_ON_PATH, SignInPages, cookie_name
 from surefoot.web.rendering import render
@@ -74,6 +76,7 @@ PAGES: dict[str, Page] = {
     "GET /ui/workflows/{name}": forms.blank,
     "POST /ui/workflows/{name}": forms.submit,
     "POST /ui/b/{address:path}": actions.jobs,
+    "POST /ui/settings/{address:path}": settings.change,
     "POST /ui/nodes/{node}": actions.node,
     "POST /ui/pools/{pool}": actions.pool,
 }
@@ -91,7 +94,7 @@ def site(api: ASGIApp, sessions: Sessions, sign_on: SingleSignOn | None, config:
             request.state.context = context = RequestContext(
                 request, InternalClient(api, caller), caller
             )
-            return await page(context)
+            return await link_mentions(context, await page(context))
 
         return handle
 
@@ -124,4 +127,4 @@ async def _problem(request: Request, error: Exception) -> Response:
         message = f"the server failed: {error!r}" if status == 500 else str(error)
     context = getattr(request.state, "context", None)
     page = render("problem", context=context, refresh=0, notice="", status=status, message=message)
-    return HTMLResponse(page, status)
+    return await link_mentions(context, HTMLResponse(page, status))
