@@ -5,6 +5,7 @@ No log is read here. A job's error message was recorded when the job failed.
 
 from collections.abc import Iterable, Iterator
 from functools import reduce
+from itertools import groupby
 from typing import NamedTuple
 
 from surefoot.core.failures.error_kinds import ErrorKind
@@ -79,6 +80,18 @@ def positions_with_cause(
     for covering, wanted in join_nearby(parts):
         with_cause = _with_cause(ledger, covering, cause)
         found.update(both for positions in wanted for both in with_cause.within(positions))
+    return found
+
+
+def parts_with_cause(
+    ledger: LedgerReader, parts: Iterable[JobRange], cause: CauseId
+) -> list[JobRange]:
+    """Narrow parts of any steps to the jobs that have `cause`."""
+    found: list[JobRange] = []
+    for _, group in groupby(parts, key=lambda part: part.step.id):
+        of_step = list(group)
+        positions = positions_with_cause(ledger, of_step, cause)
+        found += (JobRange(of_step[0].step, each) for each in positions)
     return found
 
 

@@ -22,6 +22,8 @@ class RowsQuery(AddressQuery):
 
     state: JobState | None = None
     reason: Reason | None = None
+    cause: str = ""
+    """The `id` of one of the causes in the jobs' status."""
     returning_steps: bool = False
     """If true, leave out the steps in which no job has returned anything."""
 

@@ -14,7 +14,11 @@ CREATE TABLE step_error (
 -- A failed job's row in `step_error`. It is 0 if the job gave no message, or failed under an older
 -- format. Such jobs are grouped by their reason and their code alone.
 ALTER TABLE job ADD COLUMN error INTEGER NOT NULL DEFAULT 0;
-CREATE INDEX job_by_error ON job (step, reason, code, error, position) WHERE state = 'failed';
+DROP INDEX job_not_succeeded;
+CREATE INDEX job_not_succeeded ON job (step, state, position, reason, code, error)
+ WHERE state <> 'succeeded';
+-- Without `state` among its columns, SQLite would read each job's row as well.
+CREATE INDEX job_by_error ON job (step, state, reason, code, error, position) WHERE state = 'failed';
 
 -- The table of returns.
 

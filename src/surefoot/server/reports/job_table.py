@@ -14,9 +14,11 @@ from typing import IO
 from surefoot.errors import TooLarge
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope
+from surefoot.ledger.causes import parts_with_cause
 from surefoot.ledger.job_scan import JobScan, ScannedJob
 from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import codec
+from surefoot.protocol.causes import parse_cause
 from surefoot.protocol.job_tables import (
     JOBS_PER_TABLE_PAGE,
     RETURNS,
@@ -40,6 +42,8 @@ def scan_of(ledger: LedgerReader, scope: Scope, query: RowsQuery) -> JobScan:
     # The scope was resolved before the snapshot was taken, so its counts may be out of date.
     current = {step.id: step for step in ledger.steps.of_batch(scope.batch.id)}
     parts = [JobRange(current[s.id], positions) for s, positions in scope.parts if s.id in current]
+    if query.cause:
+        parts = parts_with_cause(ledger, parts, parse_cause(query.cause))
     if query.returning_steps:
         steps = list({part.step.id: part.step for part in parts}.values())
         returning = ledger.job_figures.steps_with_returns(steps, MAX_JOBS_PER_BATCH)

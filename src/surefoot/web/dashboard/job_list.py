@@ -30,6 +30,7 @@ class JobFilters(msgspec.Struct):
 
     state: str = ""
     reason: str = ""
+    cause: str = ""
     where: str = ""
     sort: str = ""
     cursor: str = ""
@@ -37,7 +38,7 @@ class JobFilters(msgspec.Struct):
 
     @property
     def is_filtered(self) -> bool:
-        return bool(self.state or self.reason or self.where.strip())
+        return bool(self.state or self.reason or self.cause or self.where.strip())
 
     @property
     def start(self) -> int:
@@ -45,7 +46,7 @@ class JobFilters(msgspec.Struct):
 
     def for_api(self) -> dict[str, object]:
         where = codec.encode(parse_filter(self.where)).decode()
-        return {"state": self.state, "reason": self.reason, "where": where}
+        return {"state": self.state, "reason": self.reason, "cause": self.cause, "where": where}
 
 
 class Column(NamedTuple):
@@ -118,7 +119,8 @@ def refresh_seconds(status: Status, jobs_sorted: int) -> int:
 
 async def jobs(context: RequestContext) -> Response:
     api, filters = context.api, context.query(JobFilters)
-    status = await api.get(f"status/{context.path_param('address')}", Status)
+    address = context.path_param("address")
+    status = await api.get(f"status/{address}", Status, causes=bool(filters.cause))
     try:
         query = filters.for_api() | {"sort": filters.sort, "start": filters.start}
         listing = Listing(

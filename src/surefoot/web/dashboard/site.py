@@ -21,6 +21,7 @@ from surefoot.spec.oidc import CALLBACK_PATH
 from surefoot.web.dashboard import (
     actions,
     batches,
+    causes,
     csrf,
     downloads,
     forms,
@@ -54,6 +55,7 @@ PAGES: dict[str, Page] = {
     "GET /ui/provenance/{address:path}": results.provenance,
     "GET /ui/steps/{address:path}": steps.steps,
     "GET /ui/retry/{address:path}": retries.question,
+    "GET /ui/failures/{address:path}": causes.causes,
     "GET /ui/log/{address:path}": downloads.log,
     "GET /ui/report/{address:path}": downloads.report,
     "GET /ui/attempts/{address:path}": downloads.attempts,
