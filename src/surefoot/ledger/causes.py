@@ -55,8 +55,8 @@ def count_by_cause(ledger: LedgerReader, scope: Scope, by_error: bool = True) ->
 def _counts(ledger: LedgerReader, part: JobRange) -> Iterator[tuple[JobState, CauseRow]]:
     step = part.step
     for state in (each for each in UNSUCCESSFUL if step.count(each)):
-        if state is JobState.FAILED and len(part.positions) == step.total:
-            rows = ledger.jobs.count_failures_by_cause(step.id)
+        if state is JobState.FAILED and len(part.positions) >= step.failed // 3:
+            rows = ledger.jobs.count_failures_by_cause(step.id, part.positions)
         else:
             rows = ledger.jobs.count_by_cause(step.id, part.positions, state)
         yield from ((state, row) for row in rows)

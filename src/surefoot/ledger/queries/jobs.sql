@@ -69,9 +69,11 @@ SELECT reason, code, error, count(*) AS count, min(position) AS example FROM job
  GROUP BY reason, code, error ORDER BY example;
 
 -- name: causes_of_failure
--- For a whole step, the index has the jobs already grouped.
+-- This reads all of the step's failures, but from an index that has them already grouped.
 SELECT reason, code, error, count(*) AS count, min(position) AS example FROM job
- WHERE step = :step AND state = 'failed' GROUP BY reason, code, error ORDER BY example;
+ WHERE step = :step AND state = 'failed'
+   AND position + 0 >= :start AND position + 0 < :stop  -- The sums keep the planner off the key.
+ GROUP BY reason, code, error ORDER BY example;
 
 -- name: positions_with_cause
 -- A code or an error of -1 matches every job.

@@ -162,8 +162,9 @@ class JobReads(Tables):
     def count_by_cause(self, step: int, positions: range, state: JobState) -> list[CauseRow]:
         return self._database.all(CauseRow, "causes", **bounds(step, positions), state=state)
 
-    def count_failures_by_cause(self, step: int) -> list[CauseRow]:
-        return self._database.all(CauseRow, "causes_of_failure", step=step)
+    def count_failures_by_cause(self, step: int, positions: range) -> list[CauseRow]:
+        """This is quicker than `count_by_cause`, unless most failures are outside `positions`."""
+        return self._database.all(CauseRow, "causes_of_failure", **bounds(step, positions))
 
     def with_cause(self, step: int, positions: range, state: JobState, cause: CauseId) -> list[int]:
         """List the positions of the jobs that have rows, and have `state` and `cause`."""
