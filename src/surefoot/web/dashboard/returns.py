@@ -77,6 +77,7 @@ async def returns(context: RequestContext) -> Response:
     first = query.first_column if query.first_column < len(columns) else 0
     shown = columns[first : first + _COLUMNS_PER_PAGE]
     shown += [each for each in columns if each.key == sort.removeprefix("-") and each not in shown]
+    jobs = listing.table.jobs if listing else []
     return context.page(
         "returns",
         refresh_seconds(status, listing.table.total if listing else 0),
@@ -92,6 +93,7 @@ async def returns(context: RequestContext) -> Response:
         axis_options=_axis_options(columns, choice) if choice else {},
         no_colour=_NO_COLOUR,
         columns=sorted(shown, key=columns.index),
+        number_columns={each for each in shown if each.holds_numbers(jobs)},
         all_columns=len(columns),
         first_column=first,
         columns_per_page=_COLUMNS_PER_PAGE,
