@@ -1,6 +1,7 @@
 """Selecting jobs across batches in the dashboard, and acting on them."""
 
 import html
+import json
 import re
 import sqlite3
 from contextlib import closing
@@ -218,3 +219,23 @@ def test_time_and_rate_leave_out_the_hour_before_a_retry(sf, browser):
     assert "h" not in page.locator("#timeline .axis").inner_text()
     sf("report", 1, "-o", "report.html")
     assert f"<dt>Duration</dt><dd>{time}</dd>" in sf.read("report.html")
+
+
+@pytest.mark.slow
+@pytest.mark.one_ledger
+def test_a_retry_of_picked_jobs_warns_of_old_inputs_and_failed_upstream_jobs(sf):
+    sf.write("in", "wrong")
+    steps = {
+        "make": {"inputs": ["in"], "outputs": ["made"], "run": "grep right in > made"},
+        "use": {"inputs": ["made"], "outputs": ["used"], "run": "cp made used"},
+    }
+    sf.flow(json.dumps({"steps": steps}), code=1)
+    sf.write("in", "right")
+    visitor = Visitor(sf.json("ui")["url"])
+    asked = visitor.ask("/ui/queue/confirm", {"action": "retry", "address": "1/use/1"})
+    done = visitor.ask("/ui/queue", confirmation(asked, "retry"))
+    assert "1 input of batch 1 changed after it was submitted" in words_of(asked)
+    assert "No job was changed" in words_of(done)
+    for said in map(words_of, (asked, done)):
+        assert said.count("1 job cannot run, because 1/make/1 did not succeed.") == 1
+        assert "surefoot retry" not in said

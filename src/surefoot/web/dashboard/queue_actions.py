@@ -3,6 +3,7 @@
 The preview travels in the confirmation form, so the server keeps nothing between the two pages.
 """
 
+import asyncio
 import base64
 import secrets
 import time
@@ -17,6 +18,7 @@ from starlette.responses import RedirectResponse, Response
 
 from surefoot.errors import BadInput, TooLarge
 from surefoot.protocol import codec
+from surefoot.protocol.retries import InputCheck, RetryPreview
 from surefoot.protocol.selection import (
     ACTIONS_WITH_SELECTORS,
     ActionPreview,
@@ -28,6 +30,7 @@ from surefoot.protocol.states import DONE_IN_WORDS, UNSUCCESSFUL, Action
 from surefoot.protocol.views import Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import quoted
+from surefoot.web.dashboard.notices import without_command
 from surefoot.web.dashboard.queue_filters import QueueFilters
 from surefoot.web.dashboard.request_context import RequestContext, form_of
 
@@ -36,6 +39,7 @@ _FORM_BYTES = 1 << 20
 _PACKED_PREVIEW_BYTES = 900 << 10
 _PREVIEW_BYTES = 8 << 20
 _ROWS_SHOWN = 500
+_BATCHES_WITH_INPUTS_CHECKED = 10
 _Fields = ImmutableMultiDict[str, str]
 
 
@@ -45,6 +49,10 @@ class _Outcome(NamedTuple):
     batch: BatchPreview
     done: Steered | None = None
     refusal: str | None = None
+
+    def warnings(self) -> list[str]:
+        given = [*self.batch.warnings, *self.done.warnings] if self.done else []
+        return [*dict.fromkeys(map(without_command, given))]
 
 
 async def confirm(context: RequestContext) -> Response:
@@ -56,6 +64,7 @@ async def confirm(context: RequestContext) -> Response:
     query = _selectors(action, fields)
     preview = await context.api.get(f"selection/{action}", ActionPreview, **asdict(query))
     steps = [(batch, step) for batch in preview.batches for step in batch.steps if step.jobs]
+    warnings = [(b.id, without_command(each)) for b in preview.batches for each in b.warnings]
     return context.page(
         "queue_confirm",
         0,
@@ -66,13 +75,25 @@ async def confirm(context: RequestContext) -> Response:
         skipped=preview.skipped_by_user(),
         steps=steps[:_ROWS_SHOWN],
         steps_left_out=len(steps[_ROWS_SHOWN:]),
-        warnings=[each for batch in preview.batches for each in batch.warnings][:_ROWS_SHOWN],
+        warnings=warnings[:_ROWS_SHOWN],
+        inputs=await _inputs_of(context, preview.batches) if action is Action.RETRY else {},
         retried_states=query.state.split(",") if query.state and action is Action.RETRY else [],
         addresses=fields.getlist("address"),
         packed=_packed(preview.in_order_for(action)),
         key=secrets.token_hex(16),
         back=_own_page(fields.get("back") or context.request.headers.get("referer", "")),
     )
+
+
+async def _inputs_of(
+    context: RequestContext, batches: list[BatchPreview]
+) -> dict[int, InputCheck] | None:
+    """Check whether the inputs of each batch have changed. Return None if there are too many."""
+    if len(batches) > _BATCHES_WITH_INPUTS_CHECKED:
+        return None
+    checks = (context.api.get(f"retry-preview/{batch.id}", RetryPreview) for batch in batches)
+    found = await asyncio.gather(*checks)
+    return {batch.id: each.inputs for batch, each in zip(batches, found, strict=True)}
 
 
 async def act(context: RequestContext) -> Response:
@@ -87,7 +108,7 @@ async def act(context: RequestContext) -> Response:
             )
             outcomes.append(_Outcome(batch, done))
         except Refused as refusal:
-            outcomes.append(_Outcome(batch, refusal=str(refusal)))
+            outcomes.append(_Outcome(batch, refusal=without_command(str(refusal))))
     outcomes.sort(key=lambda each: (each.refusal is None, each.batch.id))
     changes = [each.done.changed for each in outcomes if each.done and each.done.changed]
     return context.page(
