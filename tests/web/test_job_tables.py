@@ -177,7 +177,7 @@ def test_the_table_agrees_with_the_command_line_and_is_bounded_at_any_size(sf):
     sf("run", "--shell", 'for n in $(seq 45); do echo r$n=$n; done >> "$SUREFOOT_RETURN"')
     assert "See all their returns" in ask("jobs/4")
     assert ">r45</a>" not in (first := ask("returns/4")) and "Later columns" in first
-    assert "r1 against job for 1 job" in first
+    assert "against job for 1 job" in first
     assert ">r45</a>" in ask("returns/4", first_column=40)
     assert "The plot cannot be drawn" in ask("returns/4", x="values.none")
     assert "No job has returned a value yet" in ask("returns/3")

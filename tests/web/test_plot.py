@@ -28,6 +28,7 @@ from surefoot.web.plot_axes import axis
         ("0", "", "0"),
         ("7", "log", "7"),
         ("sgd 10 adam 9", "", "9 10 adam sgd"),
+        ("1/main/10 1/main/2", "", "1/main/2 1/main/10"),
     ],
 )
 def test_an_axis_has_round_ticks_and_room_for_numbers_of_any_size(values, scale, labels):

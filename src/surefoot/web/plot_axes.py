@@ -4,6 +4,7 @@ A job may return 1e-400 or a number of 30 digits, so the arithmetic is decimal, 
 """
 
 import math
+import re
 from collections.abc import Collection, Iterable
 from decimal import MAX_EMAX, MIN_EMIN, ROUND_CEILING, Context, Decimal, localcontext
 from typing import Literal, NamedTuple
@@ -53,15 +54,15 @@ def axis(texts: Collection[str], scale: Scale, prefers_categories: bool) -> Axis
 
 
 def in_order(texts: Iterable[str]) -> list[str]:
-    """Sort values as a table does: numbers first, and then other text."""
+    """Sort numbers first, and then other text, in which s2 comes before s10."""
 
     def key(text: str) -> tuple[bool, Decimal, str]:
         number = number_in(text)
         if number is None or number.is_nan():
-            return True, Decimal(0), text
+            return True, Decimal(0), re.sub("[0-9]+", lambda digits: digits[0].zfill(20), text)
         return False, number, text
 
-    return sorted(texts, key=key)
+    return sorted(sorted(texts), key=key)
 
 
 def _categories(texts: Collection[str]) -> Axis:
