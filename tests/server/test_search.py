@@ -129,3 +129,10 @@ def test_nothing_is_found_in_a_project_that_the_user_may_not_see(sim):
     assert addressed("2/align").problem == "there is no batch 2 in your projects."
     assert "has no step" in addressed("1/tumour").problem
     assert addressed("2").problem is None
+
+
+def test_newer_weak_matches_follow_a_page_that_ends_among_older_good_ones(sim):
+    sim.checking = False
+    good = [submit(sim, f"rain {n}", run=f"true {n}") for n in range(26)]
+    weak = submit(sim, "other", run="fetch rain")
+    assert found(sim, "rain") == [*good[::-1], weak]
