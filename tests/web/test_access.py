@@ -80,6 +80,8 @@ def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, peop
             expected = [400, 400, 404]  # The form lists no jobs. See test_frames.py for a viewer.
         elif "/ui/frame" in route:
             expected = [303, 303, 404]  # A job's address leads to its place on its step's sheet.
+        elif "/ui/queue/" in route or route == "POST /ui/queue":
+            expected = [400 if form else 303] * 3  # Nothing is picked. See test_queue.py for roles.
         elif form is not None:
             expected = [303, 403, 404] if is_the_labs else [403] * 3
         elif "image" in route or "pool" in route:
