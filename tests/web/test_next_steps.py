@@ -90,6 +90,18 @@ def test_a_hint_that_sets_and_retries_becomes_one_button():
     )
 
 
+@pytest.mark.one_ledger
+def test_the_server_accepts_each_setting_that_a_button_sends(sim):
+    flags = (
+        "--memory 1G --max-memory 2G --cpus 0.5 --gpus 0 --disk 1G --grace 1m40s --timeout 2m "
+        "--idle-timeout 2s --queue-timeout none --max-parallel 4 --priority -3 --pool local"
+    )
+    fields = next_step(f"surefoot set 1/main {flags}").button.fields
+    settings = {name.removeprefix("setting."): value for name, value in fields.items()}
+    sim.steer("set", sim.submit(), **settings)
+    assert sim.state.batches[1].steps[0].settings.max_memory_bytes == 2 << 30
+
+
 def test_an_error_keeps_its_advice_unless_a_page_has_something_better():
     assert split_advice("no node. Next: surefoot nodes") == ("no node.", "surefoot nodes")
     assert split_advice("no. Next: sing") == ("no. Next: sing", "")

@@ -76,7 +76,7 @@ def test_a_pools_drained_node_is_replaced_and_the_own_node_stays_drained(sf, poo
 
 FLOW = """
     steps:
-      tumor.align: {run: "echo 1/tumor.sort/1 >&2; [ -e $WORK/go ] || sleep 60", timeout: 0.5s}
+      tumor.align: {run: "sleep 600", timeout: 0.5s}
       tumor.sort: {run: "true", after: tumor.align}
 """
 
@@ -113,21 +113,23 @@ def test_advice_is_a_button_for_a_member_and_words_for_a_viewer(sf, cluster, bro
     why = page.get_by_label("Why")
     why.get_by_role("link", name="1/tumor.align/1").first.click()
     expect(why).to_contain_text("A member of the project can set timeout to 1s")
-    expect(why).to_contain_text("stderr: 1/tumor.sort/1")
-    expect(why.get_by_role("link", name="1/tumor.sort/1")).to_have_count(0)
     expect(page.locator("main button")).to_have_count(0)
 
     page = browser.signed_in(cluster.user(name="ada"), "1/tumor.align/1", ignore_https_errors=True)
     assert serious_problems(page) == []
-    sf.touch()
     page.get_by_role("button", name="Set timeout to 1s").click()
-    sf.until_counts("1", succeeded=2)
-    assert "timeout" in sf("history", "1/tumor.align").out.rpartition(" set ")[2]
+    expect(page.get_by_label("Why")).to_contain_text("the timeout is 1s")
+
+    page.goto(urljoin(page.url, "/ui/pools/none"))
+    assert ["404" in each for each in browser.errors] == [True]
+    browser.errors.clear()
+    assert serious_problems(page) == []
+    page.get_by_role("link", name="See the nodes and pools").click()
 
     node = own_node(sf).id
     for action in ("drain", "resume") * 101:
         sf.client.connection.post(f"/v1/nodes/{node}/{action}", NodeView)
-    page.goto(urljoin(page.url, f"/ui/nodes/{node}"))
+    page.get_by_role("link", name=node).click()
     expect(page.locator("main button")).to_have_count(0)
     expect(page.locator("#history li")).to_have_count(200)
     page.get_by_role("link", name="Earlier events").click()

@@ -59,6 +59,11 @@ def linked(sentence: str) -> Markup:
     )
 
 
+def capitalised(sentence: str) -> Markup:
+    """Do what `linked` does, for a sentence that stands alone."""
+    return linked(sentence[:1].upper() + sentence[1:])
+
+
 def _marked(text: str) -> Markup:
     pieces: list[str] = []
     end = 0

@@ -162,6 +162,8 @@ _HINTS: dict[str, Callable[..., NextStep]] = {
     r"surefoot token create --role user .*": _say(
         "An admin can give the submitter a token in their own name."
     ),
+    r"surefoot login": _say("Sign in again with your organisation's account."),
+    r"surefoot user bind .*": _say("An admin can give your account that user's name."),
     r"surefoot workflow list": _say("", "See the forms", "/ui/workflows"),
 }
 _PHRASES = {
@@ -180,6 +182,7 @@ _PHRASES = {
     r"surefoot get fetches them": "you can download them from Results",
     r"surefoot cancel ends the wait": "Cancel ends the wait",
     r"surefoot retry publishes them": "Retry publishes them",
+    r"and surefoot export has no such limit": "and someone with a terminal can run surefoot export",
     r"store is full: see surefoot history": "store is full",
     r"To find a batch by its name, use surefoot status --name PATTERN": (
         "To find a batch by its name, search the list of batches"
@@ -205,3 +208,9 @@ def for_a_browser(sentence: str) -> str:
         for pattern, replacement in _PHRASES.items():
             sentence = re.sub(pattern, replacement, sentence)
     return sentence
+
+
+def without_command(warning: str) -> str:
+    """Turn a warning of the API into a sentence, and drop its advice for the command line."""
+    text = re.split(r" (?:Next: surefoot |To retry only failures, add --)", warning)[0]
+    return text[:1].upper() + text[1:]

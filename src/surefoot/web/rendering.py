@@ -48,6 +48,8 @@ def _environment() -> jinja2.Environment:
         "cpus": units.format_cpus,
         "seconds": units.format_seconds,
         "file_name": formatting.file_name,
+        "sentence": links.capitalised,
+        "without_command": next_steps.without_command,
         "linked": links.linked,
         "mention": links.mention,
         "next_step": next_steps.next_step,

@@ -10,8 +10,8 @@ from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.protocol.views import NodeView, Steer, Steered
 from surefoot.spec.text import counted, quoted
 from surefoot.web.dashboard import retries
-from surefoot.web.dashboard.notices import without_command
 from surefoot.web.dashboard.request_context import RequestContext, form_of
+from surefoot.web.next_steps import without_command
 
 
 async def _action(context: RequestContext, *known: str) -> tuple[str, FormData]:

@@ -1,6 +1,5 @@
 """Carry a notice from a form's reply to the page that follows it, in a cookie."""
 
-import re
 from hashlib import sha256
 from typing import NamedTuple
 from urllib.parse import quote, unquote, urlsplit
@@ -50,9 +49,3 @@ def waiting_for(request: Request, user: str) -> Notice | None:
 
 def mark_shown(request: Request, user: str, page: Response) -> None:
     page.delete_cookie(_cookie_name(request, user, request.scope["path"]), "/ui")
-
-
-def without_command(warning: str) -> str:
-    """Turn a warning of the API into a sentence, and drop its advice for the command line."""
-    text = re.split(r" (?:Next: surefoot |To retry only failures, add --)", warning)[0]
-    return text[:1].upper() + text[1:]

@@ -30,9 +30,9 @@ from surefoot.protocol.states import DONE_IN_WORDS, UNSUCCESSFUL, Action
 from surefoot.protocol.views import Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import quoted
-from surefoot.web.dashboard.notices import without_command
 from surefoot.web.dashboard.queue_filters import QueueFilters
 from surefoot.web.dashboard.request_context import RequestContext, form_of
+from surefoot.web.next_steps import without_command
 
 _QUEUE = "/ui/queue"
 _FORM_BYTES = 1 << 20

@@ -13,8 +13,8 @@ from surefoot.protocol.selection import ActionPreview, BatchPreview
 from surefoot.protocol.views import Receipt, Status, Steer, Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import counted, quoted
-from surefoot.web.dashboard.notices import without_command
 from surefoot.web.dashboard.request_context import RequestContext
+from surefoot.web.next_steps import without_command
 
 _SECONDS_TO_STOP = 40
 
