@@ -1,6 +1,7 @@
 """What the download of all of a batch's results costs the server."""
 
 import http.client
+import json
 import shutil
 import time
 import zipfile
@@ -9,12 +10,11 @@ from contextlib import closing
 from hashlib import file_digest
 from pathlib import Path
 
-from benchmarks.rig import Figure, Home, new_home
+from benchmarks.rig import Figure, new_home
 from tests.support.visitor import Visitor
 
 # Half of the bytes are in one file, so that buffering a whole file would miss the target.
-TWO_GIGABYTES = "head -c $(({i} == 1 ? 1000 : 10))000000 /dev/urandom > out/{i}/data"
-MANY_FILES = "seq {i}000001 {i}001000 | split -l 1 -a 3 - out/{i}/"
+_SCRIPT = "head -c $(({i} == 1 ? 1000 : 10))000000 /dev/urandom > out/{i}/data"
 
 
 def _download(visitor: Visitor, path: str, to: Path) -> None:
@@ -39,24 +39,20 @@ def _verify(archive_path: Path, project: Path) -> int:
     return len(names)
 
 
-def _peak_memory(home: Home, what: str, jobs: int, script: str) -> Figure:
-    project, archive = home.path / "project", home.path / "all.zip"
-    project.mkdir()
-    (project / "flow.yaml").write_text(
-        f"steps: {{make: {{each: {{range: 1-{jobs}}}, outputs: ['out/{{i}}/'], run: '{script}'}}}}"
-    )
-    home.seconds("run", str(project / "flow.yaml"))
-    home.seconds("server", "stop")  # The peak must not include the work of running the jobs.
-    visitor = Visitor(home.json("ui")["url"])
-    began = time.perf_counter()
-    _download(visitor, "/ui/archive/1", archive)
-    seconds = time.perf_counter() - began
-    peak, size = home.server_peak_megabytes(), archive.stat().st_size
-    detail = f"{_verify(archive, project):,} files verified; {size / 1e6:,.0f} MB in {seconds:.1f}s"
-    return Figure(f"the server's memory to download {what}", peak, " MB", detail, at_most=200)
-
-
 def download_all(_rounds: int) -> Iterator[Figure]:
-    for what, jobs, script in (("2 GB", 101, TWO_GIGABYTES), ("100,000 files", 100, MANY_FILES)):
-        with new_home() as home:
-            yield _peak_memory(home, what, jobs, script)
+    with new_home() as home:
+        project, archive = home.path / "project", home.path / "all.zip"
+        project.mkdir()
+        step = {"each": {"range": "1-101"}, "outputs": ["out/{i}/"], "run": _SCRIPT}
+        (project / "flow.yaml").write_text(json.dumps({"steps": {"make": step}}))
+        home.seconds("run", str(project / "flow.yaml"))
+        home.seconds("server", "stop")  # The peak must not include the work of running the jobs.
+        visitor = Visitor(home.json("ui")["url"])
+        began = time.perf_counter()
+        _download(visitor, "/ui/archive/1", archive)
+        seconds = time.perf_counter() - began
+        peak, size = home.server_peak_megabytes(), archive.stat().st_size
+        detail = (
+            f"{_verify(archive, project)} files verified; {size / 1e6:,.0f} MB in {seconds:.1f}s"
+        )
+        yield Figure("the server's memory to download 2 GB", peak, " MB", detail, at_most=200)

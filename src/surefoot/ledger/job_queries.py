@@ -43,7 +43,9 @@ def status(ledger: LedgerReader, scope: Scope, now: float) -> Status:
     returning = ledger.job_figures.steps_with_returns(rows, _RESULTS_CHECKED_FOR_RETURNS)
     for row, step in zip(rows, steps, strict=True):
         step.has_returns = row.id in returning
-    publishing = sum(_publishing(ledger, parts) for parts in by_step if parts[0].step.publishing)
+    publishing = sum(
+        count_publishing(ledger, parts) for parts in by_step if parts[0].step.publishing
+    )
     deciding = [row for row, s in zip(rows, steps, strict=True) if s.counts.unfinished]
     cancelled = _was_cancelled_whole(scope, rows) and all(row.stopped for row in deciding)
     state: str = batch_state(counts, publishing, cancelled, all(row.paused for row in deciding))
@@ -125,7 +127,7 @@ def _recount(ledger: LedgerReader, parts: list[JobRange]) -> tuple[Counts, int]:
     return Counts(*by_state), by_status[CACHED]
 
 
-def _publishing(ledger: LedgerReader, parts: list[JobRange]) -> int:
+def count_publishing(ledger: LedgerReader, parts: list[JobRange]) -> int:
     step = parts[0].step
     if len(parts[0].positions) == step.total:
         return step.publishing

@@ -7,9 +7,12 @@ SELECT count(owed) AS count FROM job_files
 
 -- name: failed_to_publish
 SELECT position FROM job
- WHERE step = :step AND state <> 'succeeded' AND state = 'failed' AND reason = 'publish_failed'
+ WHERE step = :step AND state <> 'succeeded' AND reason = 'publish_failed'
+   AND (state, position) >= ('failed', :start) AND (state, position) < ('failed', :stop)
 UNION ALL
-SELECT start FROM span WHERE step = :step AND state = 'failed' AND reason = 'publish_failed'
+SELECT start FROM span
+ WHERE step = :step AND state = 'failed' AND reason = 'publish_failed'
+   AND stop > :start AND start < :stop
  LIMIT 1;
 
 -- name: unpublished_results

@@ -78,9 +78,9 @@ class PublishingReads(Tables):
     def count_unpublished(self, step: int, positions: range) -> int:
         return self._database.one_value(int, "count_unpublished", **bounds(step, positions))
 
-    def has_failed(self, step: int) -> bool:
-        """Return whether any job of the step failed because its outputs could not be published."""
-        return self._database.exists("failed_to_publish", step=step)
+    def has_failed(self, step: int, positions: range) -> bool:
+        """Return whether any of the jobs failed because its outputs could not be published."""
+        return self._database.exists("failed_to_publish", **bounds(step, positions))
 
     def results_after(self, batch: int, publish_order: int, limit: int) -> list[ToPublishRow]:
         """List current results in commit order, whether or not they have been published."""

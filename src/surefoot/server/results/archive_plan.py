@@ -70,7 +70,10 @@ class Gaps:
         return "; ".join(filter(None, phrases))
 
     def note(self, address: str) -> bytes:
-        lines = [f"This archive does not have all the results of {printable(address)}.", ""]
+        lines = [
+            f"This archive is incomplete. Its address in Surefoot is {printable(address)}.",
+            "",
+        ]
         if self.jobs:
             lines.append(f"When it was made: {self.jobs}.")
         lines += (f"{line}." for line in self.lines)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import JobRange, Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
@@ -169,8 +170,14 @@ def destinations(ledger: LedgerReader, scope: Scope) -> list[Destination]:
         if is_by_client:
             is_up_to_date = batch.collected == batch.sequence
         else:
-            has_failed = part.step.failed and ledger.publishing.has_failed(stored.id)
-            is_up_to_date = not (part.step.publishing or has_failed)
+            is_up_to_date = _nodes_have_published(ledger, part)
         key = urls.shown(stored.context.destination), is_by_client
         found[key] = found.get(key, True) and is_up_to_date
     return [Destination(*key, is_up_to_date) for key, is_up_to_date in found.items()]
+
+
+def _nodes_have_published(ledger: LedgerReader, part: JobRange) -> bool:
+    step, positions = part
+    if step.publishing and job_queries.count_publishing(ledger, [part]):
+        return False
+    return not (step.failed and ledger.publishing.has_failed(step.id, positions))

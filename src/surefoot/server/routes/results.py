@@ -131,9 +131,7 @@ class ResultApi:
             if may_be_partial or not gaps:
                 await archive.check()
             if gaps and not may_be_partial:
-                raise Incomplete(
-                    f"the download of {scope.address} would be incomplete: {gaps.in_words()}."
-                )
+                raise Incomplete(f"this download would be incomplete: {gaps.in_words()}.")
         except BaseException:
             plan.close()
             raise

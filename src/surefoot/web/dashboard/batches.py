@@ -17,7 +17,8 @@ from surefoot.web.dashboard.request_context import (
     RequestContext,
 )
 
-_RESULTS_SHOWN = 5
+# More would push the progress and the failures off the first screen.
+_RESULTS_SHOWN = 3
 
 
 async def search(context: RequestContext) -> Response:
