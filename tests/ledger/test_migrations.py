@@ -116,3 +116,19 @@ def test_format_5_gives_an_added_step_and_its_usage_to_the_user_who_added_it(
         for table, columns in (("step", ["name", "submitter"]), ("usage", ["step", "owner"])):
             found = dict(map(tuple, ledger.dump(table, columns)))
             assert found == {"s1": "ada", "s2": "bo", "s3": "(owner)"}
+
+
+def test_format_6_keeps_the_registered_workflows(tmp_path, db, monkeypatch):
+    files, read = dict(base._read_files("migrations")), base._read_files
+    later = {name: files.pop(name) for name in list(files) if name >= "0006"}
+    monkeypatch.setattr(
+        base, "_read_files", lambda folder: files if folder == "migrations" else read(folder)
+    )
+    columns = ["name", "project", "registration", "registered_by", "registered_at"]
+    row = ("score", "lab", b"{}", "ada", 1.5)
+    with opened(tmp_path, db) as ledger:
+        ledger.load("workflow", columns, [row])
+    files.update(later)
+
+    with opened(tmp_path, db) as ledger:
+        assert list(map(tuple, ledger.dump("registered_workflow", columns))) == [row]

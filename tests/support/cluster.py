@@ -128,10 +128,11 @@ class Cluster:
             ).out.strip()
         return self._tokens[role, *flags]
 
-    def ask(self, method, path, token=None, body=b""):
+    def ask(self, method, path, token=None, body=b"", key=None):
         with closing(http.client.HTTPConnection("127.0.0.1", self.port)) as connection:
             headers = {"User-Agent": "tests"}
             headers |= {"Authorization": f"Bearer {token}"} if token else {}
+            headers |= {"Idempotency-Key": key} if key else {}
             connection.request(method, path, body, headers)
             reply = connection.getresponse()
             return reply.status, reply.read()

@@ -13,6 +13,7 @@ PARTS = {
     "address": "1/main/1",
     "digest": sha256(PAGE.encode()).hexdigest(),
     "name": "flow",
+    "project": "lab",
     "pool": "none",
 }
 
@@ -120,13 +121,8 @@ def test_a_form_shows_what_was_guessed_about_its_sheet(sf, people):
     (sf.work / "s.csv").write_bytes("name\nZoë\n#Bo\n".encode("cp1252"))
     steps = "".join(f"  s{n}: {{each: {{sheet: {'./' * n}s.csv}}, run: x}}\n" for n in range(20))
     sf("workflow", "register", sf.write("flow.yaml", f"steps:\n{steps}"), "--project", "lab")
-    ada = people["ada"]
-    reply = ada.ask("/ui/workflows/flow", {"key": "k"})
-    notice = reply.getheader("Set-Cookie")
-    assert len(notice) < 4096
-    cookies = f"{ada.cookie}; {notice.partition(';')[0]}"
-    page = ada.ask(reply.getheader("Location"), Cookie=cookies).text
-    assert re.search(r"(?s)warnings:.*Windows-1252.*Zoë.*#Bo\S* skipped", page)
+    page = people["ada"].ask("/ui/workflows/flow", {"key": "k"}).text
+    assert re.search(r"(?s)Nothing has run yet.*Windows-1252.*Zoë.*#Bo\S* skipped", page)
 
 
 def test_a_session_ends_with_its_token_and_the_owners_holds_only_on_loopback(sf, cluster, people):

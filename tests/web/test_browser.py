@@ -130,19 +130,20 @@ def test_a_colleague_runs_a_workflow_from_its_form(sf, cluster, browser):
     page.get_by_label("tone").select_option("cold")
     page.locator("[id='p.sheet']").fill(str(sf.home / "config.yaml"))
     page.get_by_role("button", name="Run").click()
-    expect(page.get_by_role("alert").filter(visible=True)).to_contain_text(
-        "is outside the workflow"
-    )
+    expect(page.locator("[id='problem.sheet']")).to_contain_text("is outside the workflow")
     assert ["400" in each for each in browser.errors] == [True]
     browser.errors.clear()
 
     upload = {"name": "../my sheet.csv", "mimeType": "text/csv", "buffer": b"name\na\nb\n"}
     page.get_by_label("Or upload sheet").set_input_files(upload)
     page.get_by_role("button", name="Run").click()
+    expect(page.locator("#warnings")).to_contain_text("inherited variable GREETER")
+    page.get_by_role("button", name="Run anyway").click()
     expect(page.locator("#tally")).to_contain_text("2 succeeded")
     assert not page.evaluate("document.documentElement.scrollWidth > innerWidth")
     sf("wait", 1)
-    assert sf.read("b.txt") == "$(touch pwned); 'x' 2 false cold b boss\n"
+    (output,) = sf.work.glob("results-ada/greet-*/b.txt")
+    assert output.read_text() == "$(touch pwned); 'x' 2 false cold b boss\n"
     assert (sf.status().owner, sf.status().project) == ("ada", "lab")
 
 

@@ -12,7 +12,12 @@ from hashlib import sha256
 from msgspec.structs import replace
 
 from surefoot.client.api import Client
-from surefoot.client.form_messages import problems_with_values, reworded
+from surefoot.client.form_messages import (
+    blamed_on_sheet,
+    problems_with_values,
+    reworded,
+    undeclared_read_warnings,
+)
 from surefoot.client.member_values import OutsideDirectory, check_stays_inside
 from surefoot.client.server_choice import use_own_server
 from surefoot.client.submission import Draft, SubmitOptions, root_and_name
@@ -77,10 +82,15 @@ def _has_chosen_destination(document: LocatedValue, params: Mapping[str, Param])
     return not names_in(publish.value["to"].text()).isdisjoint(params)
 
 
-def _publish_in(workflow: Workflow, folder: str) -> None:
+def _choose_destination(workflow: Workflow, own_folder: str, is_shared: bool) -> list[FormMessage]:
+    """Send the outputs to `own_folder` unless they are shared. Return warnings about that."""
+    if is_shared or not any(step.spec.outputs for step in workflow.steps):
+        return []
+    warnings = [] if workflow.publish.to else list(undeclared_read_warnings(workflow))
     # The path of a directory has no slash at its end, and the URL of a bucket's folder has one.
-    to = folder if urls.is_in_bucket(folder) else folder.rstrip("/")
+    to = own_folder if urls.is_in_bucket(own_folder) else own_folder.rstrip("/")
     workflow.publish = replace(workflow.publish, to=to)
+    return [FormMessage(text) for text in warnings]
 
 
 def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], PlanReply]:
@@ -98,6 +108,7 @@ def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], PlanReply]:
     if found := problems_with_values(params, given):
         return [], PlanReply(replace(check, problems=found))
 
+    workflow = Workflow(default_name, root, [])
     try:
         if not asked.is_trusted:
             check_stays_inside(document, params, given)
@@ -108,18 +119,17 @@ def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], PlanReply]:
             asked.place is OutputPlace.SHARED_IF_CHOSEN
             and _has_chosen_destination(document, params)
         )
-        if not is_shared and any(step.spec.outputs for step in workflow.steps):
-            _publish_in(workflow, own_folder)
+        check.warnings = _choose_destination(workflow, own_folder, is_shared)
         options = SubmitOptions(project=registration.project)
         draft = Draft(Client(home, may_start=False), workflow, options, problems)
-        check.warnings = [reworded(text, root, paths) for text in draft.warnings()]
+        check.warnings += [reworded(text, root, paths) for text in draft.warnings()]
         lines = draft.encoded() if asked.is_dry_run else draft.send(list)
     except OutsideDirectory as error:
         found = [FormMessage(str(error), name) for name in error.names if name in params]
         return [], PlanReply(replace(check, problems=found or [FormMessage(str(error))]))
     except BadInput as error:
-        texts = dict.fromkeys(text for _, text in problems.listed()) or [str(error)]
-        found = [reworded(text, root, paths) for text in texts]
+        texts = [blamed_on_sheet(text, workflow) for _, text in problems.listed()] or [str(error)]
+        found = [reworded(text, root, paths) for text in dict.fromkeys(texts)]
         return [], PlanReply(replace(check, problems=found, warnings=[]))
 
     spec = codec.decode(lines[0], BatchSpec)

@@ -33,6 +33,7 @@ from surefoot.server.maintenance.gc_loop import GarbageCollector
 from surefoot.server.maintenance.temporary_sweep import TemporarySweep
 from surefoot.server.nodes.connections import NodeConnections
 from surefoot.server.nodes.local_transport import LocalLink
+from surefoot.server.nodes.server_publisher import ServerPublisher
 from surefoot.server.notifications.notifier import Notifier
 from surefoot.server.own_sandbox import sandbox_mode
 from surefoot.server.pools.reconciler import Reconciler
@@ -79,7 +80,9 @@ class Server:
         )
         self._view, self._commits = view, commits = loop.view, loop.queue
         self._vault = Vault(config.secret_key or home.secret_key)
-        self._links = NodeConnections(view, commits, store.object_store, self._vault)
+        object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
+        publish_here = ServerPublisher(object_cache, store.bucket).publish
+        self._links = NodeConnections(view, commits, store.object_store, self._vault, publish_here)
         self._webhooks = Webhooks(view, commits, self._vault, config.webhook_hosts)
         self._notifier = Notifier(view, commits, config.notifications, config.public_url)
         self._shutdown = Shutdown(view, config.idle_exit_seconds if exit_when_idle else None)
@@ -101,7 +104,6 @@ class Server:
         self._agent_config = setup = with_sandbox(
             setup, sandbox_mode(home, config, store.local.work_directory)
         )
-        object_cache = ObjectCache(store.local, is_cache=store.bucket is not None)
         self._local = KeeperSupervisor(setup, object_cache, lambda _: (self._dial, store.bucket))
         self._status_service = StatusService(view, lambda: self._local.trouble)
         self._submissions = SlicedSubmissions(commits)

@@ -7,7 +7,7 @@ import jinja2
 from markupsafe import Markup
 
 from surefoot.protocol.states import NOTES_IN_WORDS
-from surefoot.spec import returns, text, units
+from surefoot.spec import form_paths, returns, text, units
 from surefoot.version import VERSION
 from surefoot.web import charts, formatting, links, next_steps
 
@@ -62,6 +62,7 @@ def _environment() -> jinja2.Environment:
         "rate": formatting.rate,
         "reason_in_words": formatting.reason_in_words,
         "tally": formatting.tally,
+        "upload_name": form_paths.upload_name,
         "values": formatting.values,
     }
     return environment

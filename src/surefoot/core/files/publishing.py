@@ -142,6 +142,17 @@ def is_stranded(nodes: Collection[Node], context: Context, owner: Owner) -> bool
     return True
 
 
+def server_may_publish(nodes: Collection[Node], context: Context, owner: Owner) -> bool:
+    """Return whether the server may publish a form's outputs to its own disk, in a node's place.
+
+    The server has only its own Unix account, so it leaves files that must belong to a member's.
+    """
+    is_on_own_disk = context.submitter is SubmitterMode.LOCAL and not urls.is_url(
+        context.destination
+    )
+    return is_on_own_disk and not owner.is_required and is_stranded(nodes, context, owner)
+
+
 def on_account_refused(
     known: Iterable[Node], step: Step, node: Node, context: Context, owner: Owner
 ) -> bool:

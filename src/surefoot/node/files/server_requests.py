@@ -115,7 +115,7 @@ class ServerRequests:
         if token != self._tracker.token:
             return
         if isinstance(request, link.PublishOrder):
-            self._object_cache.pin(_files_of(request))
+            self._object_cache.pin(files_of(request))
             self._publisher.run(
                 partial(self._publish, request), partial(self._on_published, request, token)
             )
@@ -149,8 +149,7 @@ class ServerRequests:
 
     def _publish(self, order: link.PublishOrder) -> tuple[list[link.PublicationResult], list[File]]:
         objects = self._object_cache.objects
-        earlier = (file for each in order.publications for file in each.earlier if file.digest)
-        digests = list({file.digest for file in (*_files_of(order), *earlier)})
+        digests = digests_of(order)
         fetching = self._origin and CachedSource(self._object_cache, self._origin, digests)
         source = fetching or objects
 
@@ -192,7 +191,7 @@ class ServerRequests:
         token: int,
         done: tuple[list[link.PublicationResult], list[File]] | Exception,
     ) -> None:
-        self._object_cache.unpin(_files_of(order))
+        self._object_cache.unpin(files_of(order))
         is_refused = isinstance(done, BadAccount)
         if isinstance(done, Exception):
             if is_temporary(done):
@@ -269,5 +268,11 @@ def _remove(paths: list[bytes]) -> None:
         local_files.remove(path)
 
 
-def _files_of(order: link.PublishOrder) -> list[File]:
+def files_of(order: link.PublishOrder) -> list[File]:
     return [file for each in order.publications for file in each.files if file.digest]
+
+
+def digests_of(order: link.PublishOrder) -> list[str]:
+    """List the objects that an order publishes, and those that it may replace."""
+    earlier = (file for each in order.publications for file in each.earlier if file.digest)
+    return list({file.digest for file in (*files_of(order), *earlier)})

@@ -22,7 +22,7 @@ from surefoot.protocol.views import JobPage, JobView, Status, Why
 from surefoot.server.batches import explain, explain_actions, explain_omitted
 from surefoot.server.batches.causes import add_causes
 from surefoot.server.batches.logs import Excerpt
-from surefoot.server.files.publishing import next_context, next_to_publish
+from surefoot.server.files.publishing import is_published_by_server, next_context, next_to_publish
 from surefoot.server.http.cursors import parse_cursor
 from surefoot.server.read_view import ReadView
 from surefoot.spec.modes import PublisherMode
@@ -174,6 +174,7 @@ class StatusService:
         nodes = state.nodes.values()
         able = choose_publisher(nodes, nodes, context, owner) is not None
         able |= context.publisher is PublisherMode.CLIENT
+        able |= is_published_by_server(self._view.ledger, state, scope.batch.id, context, owner)
         needs = constraints_to_publish(context, owner)
         if able:
             return waiting.why_publishing(scope.address, has_publisher=True)

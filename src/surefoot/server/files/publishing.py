@@ -13,8 +13,10 @@ from surefoot.core.files.publishing import (
     Replacement,
     on_publish_failed,
     owner_of,
+    server_may_publish,
 )
 from surefoot.core.model.entities import Batch, Step
+from surefoot.core.model.state import State
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
@@ -76,6 +78,14 @@ def _step_and_owner(ledger: LedgerReader, batch: Batch, row: UnpublishedRow) -> 
     stored = ledger.specs.step(row.step)
     step = batch.by_name[stored.spec.name]
     return step, owner_of(step, stored.context, row.ran_as_submitter, was_cached=not row.miss)
+
+
+def is_published_by_server(
+    ledger: LedgerReader, state: State, batch: int, context: Context, owner: Owner
+) -> bool:
+    """Return whether the server itself publishes outputs, because a form has no client to do so."""
+    may_publish = server_may_publish(state.nodes.values(), context, owner)
+    return may_publish and ledger.workflows.run_of(batch) is not None
 
 
 def dropped_of(ledger: LedgerReader, result: int, is_intermediate: bool) -> dict[str, bool]:

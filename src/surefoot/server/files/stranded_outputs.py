@@ -9,6 +9,7 @@ from surefoot.core.model.entities import Batch
 from surefoot.core.model.intervals import Intervals
 from surefoot.ledger.load_state import load_ended_jobs
 from surefoot.protocol.states import Action
+from surefoot.server.files.publishing import is_published_by_server
 from surefoot.server.transaction import Transaction
 
 _EVIDENCE = (
@@ -33,6 +34,8 @@ def give_up_on(tx: Transaction, batch: Batch, targets: Sequence[Target], who: st
             stored = ledger.specs.step(row.step)
             step = batch.by_name[stored.spec.name]
             owner = owner_of(step, stored.context, row.ran_as_submitter, was_cached=not row.miss)
+            if is_published_by_server(ledger, state, batch.id, stored.context, owner):
+                continue
             if is_stranded(state.nodes.values(), stored.context, owner):
                 ledger.publishing.remove_from_queue(row.publish_order)
                 stranded.setdefault(step.id, []).append(row.position)

@@ -18,7 +18,7 @@ from surefoot.server.nodes.connection import NodeConnection, ServerLink
 from surefoot.server.nodes.faulty_nodes import FaultyNodes
 from surefoot.server.nodes.inbound import InboundMessages
 from surefoot.server.nodes.outbound import start_orders
-from surefoot.server.nodes.requests import NodeRequests
+from surefoot.server.nodes.requests import NodeRequests, PublishHere
 from surefoot.server.read_view import ReadView
 from surefoot.server.transaction import Transaction
 from surefoot.spec.files import File, OutputPath
@@ -30,13 +30,18 @@ class NodeConnections:
     """All open links to agents, and the orders that wait for the next commit."""
 
     def __init__(
-        self, view: ReadView, commits: CommitQueue, object_store: ObjectStore, vault: Vault
+        self,
+        view: ReadView,
+        commits: CommitQueue,
+        object_store: ObjectStore,
+        vault: Vault,
+        publish_here: PublishHere | None = None,
     ) -> None:
         self._view = view
         self._commits = commits
         self._vault = vault
         self._connections: dict[NodeConnection, None] = {}
-        self._requests = NodeRequests(commits, view.health, object_store, vault)
+        self._requests = NodeRequests(commits, view.health, object_store, vault, publish_here)
         self._inbound = InboundMessages(self._requests, vault)
         self._faulty_nodes = FaultyNodes()
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
 from msgspec.structs import replace
@@ -15,7 +15,12 @@ from surefoot.errors import BadInput
 from surefoot.protocol import link
 from surefoot.server.auth.secrets import Vault
 from surefoot.server.commit_queue import CommitQueue
-from surefoot.server.files.publishing import Publishing, next_context, next_to_publish
+from surefoot.server.files.publishing import (
+    Publishing,
+    is_published_by_server,
+    next_context,
+    next_to_publish,
+)
 from surefoot.server.nodes.connection import NodeConnection
 from surefoot.server.read_view import CommitHealth
 from surefoot.server.transaction import Transaction
@@ -28,21 +33,29 @@ from surefoot.storage.object_store import ObjectStore
 _log = logging.getLogger(__name__)
 _QUESTIONS_PER_NODE = 32
 _RETRY_SECONDS = 1.0
+PublishHere = Callable[[link.PublishOrder], Awaitable[link.Published]]
+"""Carries out an order to publish in the server's own process."""
 
 
 class NodeRequests:
     """Assigns publishing and input lookups to connected nodes, and handles the replies."""
 
     def __init__(
-        self, commits: CommitQueue, health: CommitHealth, object_store: ObjectStore, vault: Vault
+        self,
+        commits: CommitQueue,
+        health: CommitHealth,
+        object_store: ObjectStore,
+        vault: Vault,
+        publish_here: PublishHere | None,
     ) -> None:
+        self._publish_here = publish_here
         self._commits = commits
         self._health = health
         self._vault = vault
         self._object_store = object_store
         self._publishing: dict[int, tuple[NodeConnection | None, Publishing]] = {}
         self._published_at = -rules.GROUPING_SECONDS
-        self._checks: set[asyncio.Task[None]] = set()
+        self._own_answers: set[asyncio.Task[None]] = set()
 
     def on_reloaded(self) -> None:
         self._publishing.clear()
@@ -70,7 +83,12 @@ class NodeRequests:
             context = next_context(ledger, batch.id)
             _, owner = next_to_publish(ledger, batch)
             node = rules.choose_publisher(linked.values(), state.nodes.values(), context, owner)
-            if node or context.publisher is PublisherMode.CLIENT:
+            is_for_server = (
+                node is None
+                and self._publish_here is not None
+                and is_published_by_server(ledger, state, batch.id, context, owner)
+            )
+            if node or is_for_server or context.publisher is PublisherMode.CLIENT:
                 connection = next((each for each in linked if linked[each] is node), None)
                 publishing = Publishing(ledger, batch, context)
                 self._publishing[batch.id] = connection, publishing
@@ -100,12 +118,20 @@ class NodeRequests:
                 replace(order, variables=url_access.overlay(order.variables, keys))
             )
         else:
-            tx.send(partial(self._start_check, digests), publishing)
+            tx.send(partial(self._start_own_answer, digests), publishing)
 
-    def _start_check(self, digests: set[str], publishing: Publishing) -> None:
-        task = asyncio.create_task(self._check_for_client(publishing, digests))
-        self._checks.add(task)
-        task.add_done_callback(self._checks.discard)
+    def _start_own_answer(self, digests: set[str], publishing: Publishing) -> None:
+        if publishing.context.publisher is PublisherMode.CLIENT:
+            task = asyncio.create_task(self._check_for_client(publishing, digests))
+        else:
+            task = asyncio.create_task(self._publish_without_node(publishing))
+        self._own_answers.add(task)
+        task.add_done_callback(self._own_answers.discard)
+
+    async def _publish_without_node(self, publishing: Publishing) -> None:
+        assert self._publish_here
+        answer = await self._publish_here(publishing.order)
+        self._commits.post(partial(self._on_own_answer, publishing, answer))
 
     async def _check_for_client(self, publishing: Publishing, digests: set[str]) -> None:
         """Check that the store has the outputs that a client will publish.

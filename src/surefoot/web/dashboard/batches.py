@@ -8,6 +8,7 @@ from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQu
 from surefoot.protocol.results import Results
 from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
+from surefoot.web.dashboard.forms import form_run
 from surefoot.web.dashboard.frames import image_steps
 from surefoot.web.dashboard.jobs import job
 from surefoot.web.dashboard.queue_filters import STATES_CHANGED
@@ -47,6 +48,7 @@ async def address(context: RequestContext) -> Response:
         LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
         overview=overview,
         results=await context.api.get(f"results/{status.address}", Results, limit=_RESULTS_SHOWN),
+        form_run=await form_run(context, status.address),
         has_images=bool(await image_steps(context, status)),
         why=await context.api.get(f"why/{status.address}", Why) if needs_why else None,
         is_zoomed=query != OverviewQuery(),

@@ -57,7 +57,7 @@ class SignInPages:
                 secret = await self._sessions.from_link(str(given["code"]))
             else:
                 cause = self._sessions.why_ended(request.cookies.get(cookie_name(request), ""))
-                return self._form(next_path, cause, 200)
+                return self._form(next_path, cause, 200, was_unsent="unsent" in given)
         except Unauthenticated as error:
             return self._form(next_path, str(error), 401)
         return _begin_session(request, secret, next_path)
@@ -106,7 +106,9 @@ class SignInPages:
         origin = f"{request.scope['scheme']}://{request.headers['host']}"
         return self._fixed_redirect_uri or origin + CALLBACK_PATH
 
-    def _form(self, next_path: str, problem: str | None, status: int) -> Response:
+    def _form(
+        self, next_path: str, problem: str | None, status: int, was_unsent: bool = False
+    ) -> Response:
         provider = sign_on_url = None
         if self._sign_on:
             provider = urlsplit(self._sign_on.config.issuer).hostname
@@ -120,6 +122,7 @@ class SignInPages:
             notice="",
             next=next_path,
             problem=problem,
+            was_unsent=was_unsent,
             provider=provider,
             sign_on_url=sign_on_url,
         )

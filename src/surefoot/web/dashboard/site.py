@@ -75,7 +75,9 @@ PAGES: dict[str, Page] = {
     "GET /ui/pools/{pool}": nodes.pool,
     "GET /ui/projects": projects.projects,
     "GET /ui/workflows": forms.workflows,
-    "GET /ui/workflows/{name}": forms.blank,
+    "GET /ui/workflows/{name}": forms.show,
+    "GET /ui/workflows/{project}/{name}": forms.show,
+    "POST /ui/workflows/{project}/{name}": forms.submit,
     "POST /ui/workflows/{name}": forms.submit,
     "POST /ui/b/{address:path}": actions.jobs,
     "POST /ui/settings/{address:path}": settings.change,
@@ -92,7 +94,9 @@ def site(api: ASGIApp, sessions: Sessions, sign_on: SingleSignOn | None, config:
             except Unauthenticated:
                 query = request.scope["query_string"].decode("latin-1")
                 here = quote(request.scope["path"]) + (f"?{query}" if query else "")
-                return RedirectResponse(f"/ui/sign-in?{urlencode({'next': here})}", 303)
+                # The body is never read, so a stranger cannot make the server store an upload.
+                unsent = {"unsent": "true"} if request.method == "POST" else {}
+                return RedirectResponse(f"/ui/sign-in?{urlencode({'next': here, **unsent})}", 303)
             request.state.context = context = RequestContext(
                 request, InternalClient(api, caller), caller
             )

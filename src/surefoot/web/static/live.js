@@ -177,11 +177,6 @@ document.addEventListener("submit", (event) => {
   if (question && !confirm(question)) event.preventDefault();
 });
 
-document.addEventListener("change", ({ target }) => {
-  const isTooLarge = target.files?.[0]?.size > target.dataset.most;
-  if (target.files) target.setCustomValidity(isTooLarge ? "This file is larger than the upload limit." : "");
-});
-
 localise(document);
 removeOutdatedNotice(main);
 if (usualSeconds()) {
