@@ -79,6 +79,8 @@ def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, peop
         is_the_labs = re.search("address|digest|name", route)
         if route.startswith("POST /ui/redo"):
             expected = [400, 400, 404]  # The form lists no jobs. See test_frames.py for a viewer.
+        elif route.startswith("POST /ui/settings"):
+            expected = [400, 403, 404]  # The form names no setting.
         elif "/ui/frame" in route:
             expected = [303, 303, 404]  # A job's address leads to its place on its step's sheet.
         elif "/ui/queue/" in route or route == "POST /ui/queue":

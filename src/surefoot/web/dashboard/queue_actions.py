@@ -64,7 +64,7 @@ async def confirm(context: RequestContext) -> Response:
     query = _selectors(action, fields)
     preview = await context.api.get(f"selection/{action}", ActionPreview, **asdict(query))
     steps = [(batch, step) for batch in preview.batches for step in batch.steps if step.jobs]
-    warnings = [(b.id, without_command(each)) for b in preview.batches for each in b.warnings]
+    warnings = [without_command(each) for b in preview.batches for each in b.warnings]
     return context.page(
         "queue_confirm",
         0,
