@@ -49,7 +49,7 @@
 
   function keepUnsent(note) {
     const sent = JSON.parse(sessionStorage.getItem(SENT));
-    if (sent?.path !== note.dataset.path) return;
+    if (sent?.path !== decodeURIComponent(note.dataset.path)) return;
     localStorage.setItem(storageKey(sent.path), JSON.stringify(sent));
     sessionStorage.removeItem(SENT);
     note.hidden = false;
