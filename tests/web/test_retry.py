@@ -1,6 +1,7 @@
 """Retry, when the jobs' inputs have changed or the work before them has failed."""
 
 import html
+import json
 import re
 
 import pytest
@@ -51,7 +52,7 @@ def test_retry_offers_the_failed_upstream_and_then_the_fixed_input(sf, browser):
 
     sf.write("in2.txt", "good 2\n")
     page.goto(page.url.removesuffix("/join/1"))
-    page.get_by_role("button", name="Retry 2", exact=True).click()
+    page.locator("#retry").click()
     expect(page.locator("#changed")).to_contain_text("A retry would run the old copy")
     expect(page.locator("#changed li")).to_have_text(["in2.txt"])
     assert serious_problems(page) == []
@@ -86,3 +87,41 @@ def test_a_command_runs_again_once_its_batch_is_cancelled_and_a_batch_follows_it
     sf.touch("mended")
     press_retry(owner, 4, choice="retry-upstream")
     sf("wait", 4)
+
+
+def test_the_server_reads_files_only_for_a_user_who_could_have_had_them_read(sf, cluster, browser):
+    cluster.serve(local="cpus: 2")
+    sf("project", "create", "lab")
+    for name in ("ada", "bo"):
+        sf("project", "add", "lab", name)
+    sf.write("in1.txt", "good 1\n")
+    sf.write("in2.txt", "bad 2\n")
+    sf("workflow", "register", sf.write("check.yaml", CHECK), "--project", "lab")
+    remote = cluster.user(name="ada")
+    owner, ada = Visitor(sf.json("ui")["url"]), Visitor(remote.json("ui")["url"])
+    bo = Visitor(cluster.user(name="bo").json("ui")["url"])
+    form = json.dumps({"params": {"label": "hers"}})
+    cluster.ask("POST", "/v1/workflows/check/run", cluster.token("user", "--user", "ada"), form)
+    sf("wait", 1, code=1)
+    failing = ("--input", "in2.txt", "--output", "o", "--shell", "grep good in2.txt > o")
+    sf("run", "--project", "lab", *failing, code=1)
+    remote("run", *failing, code=1, cwd=sf.work)
+    sf.write("in2.txt", "good 2\n")
+
+    for visitor, batch, reason in (
+        (bo, 1, "does not read its owner's files for other users"),
+        (ada, 2, "does not read its owner's files for other users"),
+        (owner, 3, "came from the submitter's own computer"),
+    ):
+        said = words(press_retry(visitor, batch))
+        assert reason in said and "changed after" not in said and "surefoot run" not in said
+        refused = press_retry(visitor, batch, choice="run-again")
+        assert refused.status == 400 and "cannot submit batch" in words(refused)
+
+    page = browser.signed_in(remote, 1)
+    page.locator("#retry").click()
+    expect(page.locator("#changed li")).to_have_text(["in2.txt"])
+    page.get_by_role("link", name="Run with the new files").click()
+    expect(page.get_by_label("label")).to_have_value("hers")
+    page.get_by_role("button", name="Run").click()
+    expect(page.locator("#tally")).to_contain_text("3 succeeded")

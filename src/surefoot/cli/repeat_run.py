@@ -17,6 +17,7 @@ from surefoot.home import Home
 from surefoot.protocol import codec
 from surefoot.protocol.retries import RepeatRequest
 from surefoot.protocol.views import Receipt
+from surefoot.spec.modes import PublisherMode
 from surefoot.spec.text import quoted, to_bytes
 
 
@@ -40,6 +41,11 @@ def repeat(home: Home, asked: RepeatRequest) -> Receipt:
     warnings = draft.warnings()
     receipt = draft.submit()
     receipt.warnings = warnings
+    if context.publisher is PublisherMode.CLIENT:
+        receipt.warnings.append(
+            f"no node can write to {context.destination}, so download the outputs from the batch's "
+            "results."
+        )
     return receipt
 
 

@@ -7,7 +7,7 @@ import msgspec
 from surefoot.protocol.states import JobState
 from surefoot.spec.batch import Context
 
-WhyUnchecked = Literal["remote", "not_allowed", "no_directory", "too_slow"]
+WhyUnchecked = Literal["remote", "uploaded", "not_allowed", "no_directory", "too_slow"]
 
 
 class UpstreamFailure(msgspec.Struct, kw_only=True):
@@ -54,6 +54,8 @@ class RetryPreview(msgspec.Struct, kw_only=True):
     """Whether `POST /v1/run-again` can submit the work again for the caller."""
     command: str | None = None
     """The command that would be repeated."""
+    form: str | None = None
+    """The form that made the batch, as PROJECT/NAME, if the caller may run that form."""
 
 
 class RepeatRequest(msgspec.Struct):

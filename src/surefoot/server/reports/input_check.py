@@ -18,6 +18,7 @@ from surefoot.protocol.retries import InputCheck, Paths, WhyUnchecked
 from surefoot.server.daemon_threads import in_daemon_thread
 from surefoot.server.files import submitted_inputs
 from surefoot.spec.files import File
+from surefoot.spec.form_paths import upload_name
 from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.paths import PIPELINE_FOLDER
 from surefoot.storage.local import changed_inputs
@@ -85,6 +86,16 @@ def _workflow_files(
                 yield Listed(SubmittedInput(step.context.directory, [file], False), None)
 
 
+def with_uploads_unchecked(inputs: list[Listed]) -> list[Listed]:
+    """A form's upload never changes on the server. The user would fix the original instead."""
+    return [
+        each._replace(why_unchecked="uploaded")
+        if upload_name(each.submitted.files[0].path)
+        else each
+        for each in inputs
+    ]
+
+
 class _Comparison:
     """Compares inputs in a thread. Its findings so far can be read at any time."""
 
@@ -114,7 +125,7 @@ class _Comparison:
         for (submitted, why_unchecked), paths in done:
             changed[submitted.is_read_in_project] += paths
             # A job that reads the project directory gets a corrected file in any case.
-            if why_unchecked and not submitted.is_read_in_project:
+            if why_unchecked == "uploaded" or (why_unchecked and not submitted.is_read_in_project):
                 unchecked[submitted.files[0].path] = why_unchecked
         return InputCheck(
             changed=_paths(changed[False]),

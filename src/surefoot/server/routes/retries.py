@@ -20,7 +20,8 @@ from surefoot.protocol.queries import AddressQuery
 from surefoot.protocol.retries import RepeatRequest, RetryPreview
 from surefoot.protocol.states import Action
 from surefoot.protocol.views import Receipt, Steer, Steered
-from surefoot.server.auth.permissions import permissions_of, scope_of
+from surefoot.protocol.workflows import Registration
+from surefoot.server.auth.permissions import Permissions, permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, retry_upstream
 from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_queue import CommitQueue
@@ -81,8 +82,12 @@ class RetryApi:
         scope = scope_of(request, self._view.ledger)
         permissions = permissions_of(request, self._view.ledger)
 
-        def may_read(_step: StoredStep) -> bool:
-            return caller_of(request).is_local
+        form = _form_to_run(self._view.ledger, scope, permissions)
+        # Another user's values, and above all an admin's, may name files that this user's cannot.
+        is_own_form = form and (permissions.is_admin or scope.batch.owner == permissions.user)
+
+        def may_read(step: StoredStep) -> bool:
+            return caller_of(request).is_local or bool(is_own_form and step.batch == scope.batch.id)
 
         def read(ledger: LedgerReader) -> tuple[RetryPreview, list[input_check.Listed]]:
             upstream = retry_upstream.upstream_of(scope, ledger)
@@ -99,6 +104,8 @@ class RetryApi:
             return preview, input_check.list_inputs(ledger, seen, may_read)
 
         preview, inputs = await self._view.on_snapshot(read)
+        if form:
+            preview.form, inputs = form, input_check.with_uploads_unchecked(inputs)
         preview.inputs = await input_check.compare(inputs, Digests(self._home.digests))
         if repeat := self._repeat_request(request, scope):
             assert repeat.context.command_line
@@ -164,3 +171,14 @@ class RetryApi:
             kind = BadInput if process.returncode == BadInput.exit_status else Unavailable
             raise kind(from_bytes(said).strip() or "the work could not be planned.")
         return as_json(codec.decode(receipt, Receipt))
+
+
+def _form_to_run(ledger: LedgerReader, scope: Scope, permissions: Permissions) -> str | None:
+    """Name the form that made all of a batch, if the caller could run the same file from it now."""
+    run = ledger.workflows.run_of(scope.batch.id)
+    row = ledger.workflows.get(run.project, run.workflow) if run else None
+    if not (run and row and permissions.works_in(run.project)):
+        return None
+    is_same_file = codec.decode(row.registration, Registration).path == from_bytes(run.path)
+    is_whole = input_check.only_submission(ledger, scope) is not None
+    return f"{run.project}/{run.workflow}" if is_same_file and is_whole else None

@@ -98,7 +98,8 @@ async def _retry(context: RequestContext, route: str, cause: str) -> Steered | N
 
 async def _run_again(context: RequestContext, cancels_first: bool) -> Response:
     api, batch = context.api, context.path_param("address").partition("/")[0]
-    if cancels_first:
+    # The batch must not be cancelled for a run that is sure to be refused.
+    if cancels_first and (await _preview(context, "")).may_run_again:
         await api.post(f"cancel/{batch}", Steered, Steer())
         if (await api.get(f"status/{batch}", Status, wait=_SECONDS_TO_STOP)).is_live:
             raise Refused(503, f"batch {batch} is still stopping. Try again in a moment.")
@@ -107,4 +108,6 @@ async def _run_again(context: RequestContext, cancels_first: bool) -> Response:
     outcome = f"Batch {new} was submitted in place of batch {batch}, with the current files."
     if receipt.existed:
         outcome = f"Batch {new} already does this work, so nothing new was submitted."
-    return context.redirect(f"/ui/b/{new}", "\n".join([outcome, *receipt.warnings]))
+    return context.redirect(
+        f"/ui/b/{new}", "\n".join([outcome, *map(without_command, receipt.warnings)])
+    )
