@@ -72,6 +72,8 @@ def test_a_command_runs_again_once_its_batch_is_cancelled_and_a_batch_follows_it
     owner = Visitor(sf.json("ui")["url"])
     sf.write("in.txt", "good\n")
     assert "Cancel batch 1 and run with the new files" in words(press_retry(owner, 1))
+    asked = press_retry(owner, 1, cause="exit_code")
+    assert "Retry 1 job, with the old copy" in words(asked) and 'value="exit_code"' in asked.text
     refused = press_retry(owner, 1, choice="run-again")
     assert refused.status == 400 and "overlaps an output" in words(refused)
     press_retry(owner, 1, choice="run-again", cancel="first")

@@ -75,10 +75,12 @@ async def pressed(context: RequestContext, form: FormData) -> Response:
         query = f"?{urlencode({'cause': cause})}" if cause else ""
         return RedirectResponse(f"/ui/retry/{address}{query}", 303)
     done = await _retry(context, choice or "retry", cause)
-    if done is None or not done.changed:
-        return context.redirect(f"/ui/b/{address}", "There was nothing that a retry could run.")
-    lines = [f"Requeued {counted(done.changed, 'job')}.", *map(without_command, done.warnings)]
-    if (read := inputs.changed_and_read).count:
+    if done is None:
+        return context.redirect(f"/ui/b/{address}", "There was nothing to retry.")
+    outcome = f"Requeued {counted(done.changed, 'job')}."
+    lines = [outcome if done.changed else "Nothing was retried."]
+    lines += map(without_command, done.warnings)
+    if done.changed and (read := inputs.changed_and_read).count:
         lines.append(
             f"The jobs will read the new version of {counted(read.count, 'changed input')}, such "
             f"as {quoted(read.first[0], 200)}, because a step with no outputs runs in the project "
