@@ -7,6 +7,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from surefoot.protocol import codec
+from surefoot.protocol.views import Receipt
+from surefoot.protocol.workflows import Attachment, Filled
 from tests.support.browser import serious_problems
 from tests.support.harness import gate
 from tests.support.visitor import Visitor
@@ -127,3 +130,16 @@ def test_the_server_reads_files_only_for_a_user_who_could_have_had_them_read(sf,
     expect(page.get_by_label("label")).to_have_value("hers")
     page.get_by_role("button", name="Run").click()
     expect(page.locator("#tally")).to_contain_text("3 succeeded")
+
+
+def test_a_retry_says_that_it_cannot_see_a_fix_to_an_uploaded_file(sf):
+    flow = """
+        params: {sheet: {type: file}}
+        steps: {a: {each: {sheet: "{sheet}"}, run: "exit {code}"}}
+    """
+    sf("workflow", "register", sf.write("up.yaml", flow), "--project", "default")
+    filled = Filled(files={"sheet": Attachment("codes.csv", b"code\n1\n")})
+    sf.client.connection.post("/v1/workflows/up/run", Receipt, [codec.encode(filled)])
+    sf("wait", 1, code=1)
+    said = words(press_retry(Visitor(sf.json("ui")["url"]), 1))
+    assert re.search(r"uploaded in a form: \S+/codes.csv Run with the new files", said)

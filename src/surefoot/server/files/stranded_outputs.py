@@ -3,19 +3,36 @@
 from collections.abc import Sequence
 from functools import partial
 
-from surefoot.core.files.publishing import is_stranded, on_publish_failed, owner_of
+from surefoot.core.files.publishing import Owner, is_stranded, on_publish_failed, owner_of
 from surefoot.core.jobs.control import Target
 from surefoot.core.model.entities import Batch
 from surefoot.core.model.intervals import Intervals
+from surefoot.core.model.state import State
 from surefoot.ledger.load_state import load_ended_jobs
+from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.states import Action
-from surefoot.server.files.publishing import is_published_by_server
+from surefoot.server.files.publishing import is_published_by_server, next_context, next_to_publish
 from surefoot.server.transaction import Transaction
+from surefoot.spec.batch import Context
 
 _EVIDENCE = (
     "the job was cancelled while no node could publish its outputs. They are still in the store: "
     "surefoot get fetches them, and surefoot retry publishes them without running the job again"
 )
+
+
+def _has_no_publisher(
+    ledger: LedgerReader, state: State, batch: Batch, context: Context, owner: Owner
+) -> bool:
+    if is_published_by_server(ledger, state, batch.id, context, owner):
+        return False
+    return is_stranded(state.nodes.values(), context, owner)
+
+
+def is_next_stranded(ledger: LedgerReader, state: State, batch: Batch) -> bool:
+    """Return whether `cancel` would give up on the outputs that a batch must publish next."""
+    _, owner = next_to_publish(ledger, batch)
+    return _has_no_publisher(ledger, state, batch, next_context(ledger, batch.id), owner)
 
 
 def give_up_on(tx: Transaction, batch: Batch, targets: Sequence[Target], who: str) -> int:
@@ -34,9 +51,7 @@ def give_up_on(tx: Transaction, batch: Batch, targets: Sequence[Target], who: st
             stored = ledger.specs.step(row.step)
             step = batch.by_name[stored.spec.name]
             owner = owner_of(step, stored.context, row.ran_as_submitter, was_cached=not row.miss)
-            if is_published_by_server(ledger, state, batch.id, stored.context, owner):
-                continue
-            if is_stranded(state.nodes.values(), stored.context, owner):
+            if _has_no_publisher(ledger, state, batch, stored.context, owner):
                 ledger.publishing.remove_from_queue(row.publish_order)
                 stranded.setdefault(step.id, []).append(row.position)
     for step in batch.steps:

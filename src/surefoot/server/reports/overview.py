@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from surefoot.core.files.publishing import is_stranded
 from surefoot.core.jobs.control import Target
 from surefoot.core.jobs.useful_actions import useful_actions
 from surefoot.core.model.state import State
@@ -18,7 +17,7 @@ from surefoot.protocol.overviews import StepOverview, Trace
 from surefoot.protocol.states import Action, JobState, Reason
 from surefoot.protocol.usage import Amounts, UsageKind
 from surefoot.protocol.views import Status
-from surefoot.server.files.publishing import next_context, next_to_publish
+from surefoot.server.files.stranded_outputs import is_next_stranded
 from surefoot.server.reports import progress
 
 _GRIDS, _CELLS, _LEAST_CELLS = 24, 1000, 100
@@ -74,10 +73,9 @@ def actions(ledger: LedgerReader, state: State, scope: Scope, status: Status) ->
     elif status.counts.omitted and any(_has_jobs_omitted_by_user(ledger, p) for p in scope.parts):
         ended.add(OMITTED_BY_USER)
     found = useful_actions(live, ended, scope.group, scope.is_job)
-    if batch and status.publishing and Action.CANCEL not in found:
-        context, (_, owner) = next_context(ledger, batch.id), next_to_publish(ledger, batch)
-        if is_stranded(state.nodes.values(), context, owner):
-            found.append(Action.CANCEL)
+    is_waiting_to_publish = status.publishing and Action.CANCEL not in found
+    if batch and is_waiting_to_publish and is_next_stranded(ledger, state, batch):
+        found.append(Action.CANCEL)
     return found
 
 
