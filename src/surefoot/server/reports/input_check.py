@@ -13,6 +13,8 @@ from typing import NamedTuple
 from surefoot.ledger.addresses import JobRange, Scope, whole_batch
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
+from surefoot.ledger.tables.workflows import FormRunRow
+from surefoot.protocol import codec
 from surefoot.protocol.files import SubmittedInput
 from surefoot.protocol.retries import InputCheck, Paths, WhyUnchecked
 from surefoot.server.daemon_threads import in_daemon_thread
@@ -86,14 +88,10 @@ def _workflow_files(
                 yield Listed(SubmittedInput(step.context.directory, [file], False), None)
 
 
-def with_uploads_unchecked(inputs: list[Listed]) -> list[Listed]:
-    """A form's upload never changes on the server. The user would fix the original instead."""
-    return [
-        each._replace(why_unchecked="uploaded")
-        if upload_name(each.submitted.files[0].path)
-        else each
-        for each in inputs
-    ]
+def uploads(run: FormRunRow) -> Iterator[Listed]:
+    """List a form's uploads. They never change here, because the user would fix the originals."""
+    for path in filter(upload_name, codec.decode(run.params, dict[str, str]).values()):
+        yield Listed(SubmittedInput("", [File(path)], False), "uploaded")
 
 
 class _Comparison:
@@ -125,7 +123,7 @@ class _Comparison:
         for (submitted, why_unchecked), paths in done:
             changed[submitted.is_read_in_project] += paths
             # A job that reads the project directory gets a corrected file in any case.
-            if why_unchecked == "uploaded" or (why_unchecked and not submitted.is_read_in_project):
+            if why_unchecked and not submitted.is_read_in_project:
                 unchecked[submitted.files[0].path] = why_unchecked
         return InputCheck(
             changed=_paths(changed[False]),

@@ -15,6 +15,7 @@ from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.ledger.spec_cache import StoredStep
+from surefoot.ledger.tables.workflows import FormRunRow
 from surefoot.protocol import codec
 from surefoot.protocol.queries import AddressQuery
 from surefoot.protocol.retries import RepeatRequest, RetryPreview
@@ -105,7 +106,8 @@ class RetryApi:
 
         preview, inputs = await self._view.on_snapshot(read)
         if form:
-            preview.form, inputs = form, input_check.with_uploads_unchecked(inputs)
+            preview.form = f"{form.project}/{form.workflow}"
+            inputs += input_check.uploads(form)
         preview.inputs = await input_check.compare(inputs, Digests(self._home.digests))
         if repeat := self._repeat_request(request, scope):
             assert repeat.context.command_line
@@ -173,12 +175,12 @@ class RetryApi:
         return as_json(codec.decode(receipt, Receipt))
 
 
-def _form_to_run(ledger: LedgerReader, scope: Scope, permissions: Permissions) -> str | None:
-    """Name the form that made all of a batch, if the caller could run the same file from it now."""
+def _form_to_run(ledger: LedgerReader, scope: Scope, permissions: Permissions) -> FormRunRow | None:
+    """Find the form that made all of a batch, if the caller could run the same file from it now."""
     run = ledger.workflows.run_of(scope.batch.id)
     row = ledger.workflows.get(run.project, run.workflow) if run else None
     if not (run and row and permissions.works_in(run.project)):
         return None
     is_same_file = codec.decode(row.registration, Registration).path == from_bytes(run.path)
     is_whole = input_check.only_submission(ledger, scope) is not None
-    return f"{run.project}/{run.workflow}" if is_same_file and is_whole else None
+    return run if is_same_file and is_whole else None
