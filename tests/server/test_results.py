@@ -98,6 +98,7 @@ def test_a_failed_job_or_a_failure_to_publish_is_never_passed_over(sf):
     visitor = Visitor(sf.json("ui")["url"])
     refusal = visitor.ask("/ui/archive/1")
     assert (refusal.status, "1 job has failed" in refusal.text) == (409, True)
+    assert "has no outputs now" in visitor.ask("/ui/provenance/1/main/2").text
     assert archive(visitor, "1/main/1").namelist() == ["o/1"]
     assert [results(sf, n).destinations[0].is_up_to_date for n in (1, 2)] == [True, False]
     assert archive(visitor, "2?partial=true").read("o") == b"o\n"
@@ -171,4 +172,7 @@ def test_the_servers_crate_is_the_one_that_export_writes_and_is_only_for_the_pro
     assert contents("served") == contents("crate") and len(contents("crate")) == 5
     operator = cluster.token("operator", "--user", "opal")
     assert cluster.ask("GET", "/v1/crate/1", operator)[0] == 403
+    for token, sees_values in ((operator, False), (cluster.token("admin"), True)):
+        status, lineage = cluster.ask("GET", "/v1/lineage/1/s/1", token)
+        assert (status, b"hunter22" in lineage) == (200, sees_values)
     assert b'"may_export":false' in cluster.ask("GET", "/v1/results/1", operator)[1]

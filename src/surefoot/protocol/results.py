@@ -121,10 +121,10 @@ class JobProvenance(msgspec.Struct, kw_only=True):
     """What made one job's outputs, with one page of the job's inputs."""
 
     job: str
-    record: Record
-    """The record, without its lists of files and inputs, which may be very long."""
-    origin_job: str | None
+    record: Record | None = None
+    """The record, without its long lists of files. None if the job has no outputs now."""
+    origin_job: str | None = None
     """The job that ran, if this server still has it. A cached job did not run itself."""
-    input_count: int
-    inputs: list[InputOrigin]
-    next_start: int | None
+    input_count: int = 0
+    inputs: list[InputOrigin] = []
+    next_start: int | None = None

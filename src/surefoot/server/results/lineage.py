@@ -2,7 +2,6 @@
 
 from msgspec.structs import replace
 
-from surefoot.errors import NotFound
 from surefoot.ledger.addresses import JobRange
 from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol.results import InputOrigin, JobProvenance
@@ -19,8 +18,7 @@ def of_job(part: JobRange, start: int, ledger: LedgerReader) -> JobProvenance:
     job = stored.address(position)
     rows = ledger.results.current(stored.id, part.positions, 1)
     if not rows or not stored.spec.outputs:
-        why = "has no result yet" if stored.spec.outputs else "declares no outputs"
-        raise NotFound(f"{job} {why}, so it has no provenance record.")
+        return JobProvenance(job=job)
     result = ledger.results.get(rows[0].result)
     (record,) = records.of_jobs(ledger, [records.JobResult(stored.id, position, result.id)])
     resolver = InputResolver(ledger)

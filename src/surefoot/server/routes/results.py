@@ -146,6 +146,6 @@ class ResultApi:
         permissions = permissions_of(request, ledger)
         describe = partial(lineage.of_job, scope.single_job("provenance"), query.start)
         found = await self._view.on_snapshot(describe)
-        if not permissions.belongs_to(scope.batch.project):
+        if found.record and not permissions.belongs_to(scope.batch.project):
             found.record = found.record.without_env_values()
         return as_json(found)
