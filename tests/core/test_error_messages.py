@@ -49,6 +49,7 @@ REAL_PROGRAMS = [
     ("python", "def $X(): $X()\n$X()", "RecursionError: maximum recursion depth exceeded"),
     ("python", IN_A_GROUP, "KeyError: '…'"),
     ("python", "print('ERROR: no reads in $X'); print('bye'); exit(1)", "ERROR: no reads in …"),
+    ("python", "import subprocess as s; s.check_call(['cat', '$X'])", f"cat: …: {NOT_FOUND}"),
     ("bash", "smatools $X", "bash: line 1: smatools: command not found"),
     ("bash", "echo start >&2; cat $X; false", f"cat: …: {NOT_FOUND}"),
     ("bash", "set -u; echo $nope $X", "bash: line 1: nope: unbound variable"),
@@ -208,3 +209,15 @@ def test_an_ending_other_than_an_exit_is_not_told_apart_by_what_the_job_printed(
     assert line_of(b"error: slow\n", reason=Reason.TIMEOUT, evidence="ran for 1.3s") is None
     evidence = '"out/1" was not created\nthe job created these undeclared files: "x"'
     assert line_of(b"error: x\n", b"", Reason.OUTPUT_MISSING, evidence) == '"out/1" was not created'
+
+
+def test_no_output_can_fail_a_round_or_give_two_patterns_one_id():
+    choose, patterns = random.Random(1), {}
+    pieces = [*" \n\r\t\0:'\"`|…1a\udcff", "ab", "Error", '\n  File "a", line 1\n', "\x1b[", "  | "]
+    for _ in range(1500):
+        text = "".join(choose.choices(pieces, k=choose.randrange(12)))
+        reason = choose.choice([Reason.EXIT_CODE, Reason.START_FAILED])
+        if line := line_of(text.encode(errors="surrogateescape"), b"", reason, text):
+            kind = kind_of(line, [text[:2]])
+            assert patterns.setdefault(kind.id, kind.pattern) == kind.pattern
+            assert kind.in_words() == line and line.isprintable()

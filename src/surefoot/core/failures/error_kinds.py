@@ -60,7 +60,7 @@ class ErrorKind(NamedTuple):
     @property
     def id(self) -> int:
         """A positive number that is the same for this pattern in every step and batch."""
-        digest = hashlib.sha256("".join(self.pattern).encode()).digest()
+        digest = hashlib.sha256("\n".join(self.pattern).encode()).digest()
         return int.from_bytes(digest[:_ID_BYTES]) or 1
 
     def in_words(self) -> str:

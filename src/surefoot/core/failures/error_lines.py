@@ -31,7 +31,7 @@ _RECENT_MESSAGES = 50
 _CALL_RAISED = "the call raised "
 
 _TERMINAL_CODE = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)?|\(B)")
-_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffd\u2028\u2029]")
+_UNPRINTABLE = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffd\u2028\u2029]")
 _PROGRESS_BAR = re.compile(r"^.*\d%\|[^|]*\|[^]]*\]|^.*\dit \[\d[^]]*\]")
 _WORD = re.compile(r"[^\W\d_]{2}")
 
@@ -140,6 +140,9 @@ def _reported_error(lines: list[str]) -> str | None:
     at, found = _python_exception(lines) or _other_report(lines) or (0, None)
     if found is None or any(_SHELL_ERROR.match(line) for line in lines[at + 1 :]):
         return None
+    if found.startswith("subprocess.CalledProcessError"):
+        # This says only that another program failed. That program has usually said why.
+        return _last_error(lines[:at], _LABELLED_ERROR, _PLAIN_ERROR) or found
     if found.rstrip().endswith(":") and at + 1 < len(lines) and _WORD.search(lines[at + 1]):
         return f"{found} {lines[at + 1]}"
     return found

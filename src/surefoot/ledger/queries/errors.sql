@@ -12,7 +12,7 @@ SELECT job.step, id, pattern, title
 
 -- name: save_error
 INSERT INTO step_error (step, id, pattern, title) VALUES (:step, :id, :pattern, :title)
-    ON CONFLICT (step, id) DO UPDATE SET title = excluded.title;
+    ON CONFLICT (step, id) DO UPDATE SET pattern = excluded.pattern, title = excluded.title;
 
 -- name: delete_error
 DELETE FROM step_error WHERE step = :step AND id = :id;
