@@ -61,6 +61,8 @@ def linked(sentence: str) -> Markup:
 
 def capitalised(sentence: str) -> Markup:
     """Do what `linked` does, for a sentence that stands alone."""
+    if not sentence.partition(" ")[0].isalpha():
+        return linked(sentence)  # It may start with a file's name, whose case must not change.
     return linked(sentence[:1].upper() + sentence[1:])
 
 
