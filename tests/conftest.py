@@ -43,6 +43,7 @@ def pytest_addoption(parser):
     parser.addoption("--ledger", choices=["sqlite", "postgresql"], default="sqlite")
     parser.addoption("--sqlite", help="fail unless the tests and their servers use this version")
     parser.addoption("--slow-too", action="store_true", help="also run the slowest tests")
+    parser.addoption("--screenshots", help="save a picture of every page in this directory")
     parser.addoption("--new-python", action="store_true", help="fork no command in any test")
 
 

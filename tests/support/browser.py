@@ -53,12 +53,16 @@ class Chromium:
         self._playwright.stop()
 
 
-def serious_problems(page):
+def serious_problems(page, only_rules=None):
     """Return the serious and critical problems of accessibility that axe-core finds on the page."""
     need(AXE.exists(), "needs axe-core: .ci/install-services")
     # The page's content security policy would refuse a script element.
-    page.evaluate(AXE.read_text())
-    found = page.evaluate("axe.run({resultTypes: ['violations'], preload: false})")
+    if not page.evaluate("'axe' in window"):
+        page.evaluate(AXE.read_text())
+    options = {"resultTypes": ["violations"], "preload": False}
+    if only_rules:
+        options["runOnly"] = only_rules
+    found = page.evaluate("options => axe.run(options)", options)
     return [
         f"{page.url}: {violation['id']}: {node['html']}: {node['failureSummary']}"
         for violation in found["violations"]
