@@ -158,6 +158,7 @@ def test_a_jobs_text_and_files_are_shown_and_never_run(sf, browser):
     sf.detach("--name", NASTY, "--values", f"v={NASTY}", *files, "--shell", script)
     page = browser.signed_in(sf, "1/main/1")
     expect(page.locator("#log-text")).to_have_text(f"{NASTY}\nred \\xff\n")
+    assert "seq 99999\n        cp in.png" in page.locator("#inputs pre").inner_text()
     expect(page.locator("#trace polygon")).to_have_count(2)
     sf.touch()
     expect(page.locator("#log-text")).to_contain_text("99998\n99999")

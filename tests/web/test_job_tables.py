@@ -126,7 +126,7 @@ def test_a_sweep_can_be_read_filtered_plotted_and_steered_in_a_browser(sf, brows
 
     def act(action, *jobs):
         for job in jobs:
-            page.get_by_label(f"Pick {job}").check()
+            page.get_by_label(f"Select {job}").check()
         page.get_by_role("button", name=action, exact=True).click()
         page.get_by_role("button", name=f"{action} {len(jobs)} job").click()
 

@@ -153,7 +153,7 @@ def test_batches_and_jobs_are_found_picked_and_steered_by_keyboard(sf, browser):
 
     expect(page.get_by_role("button", name="Pause")).to_be_disabled()
     expect(page.get_by_role("button", name=re.compile("Retry|Resume"))).to_have_count(0)
-    page.get_by_label("Pick all on this page").press("Space")
+    page.get_by_label("Select all on this page").press("Space")
     assert serious_problems(page) == []
     press("Pause")
     expect(page.locator("h1")).to_have_text("Pause 4 jobs in 2 batches?")
@@ -166,7 +166,7 @@ def test_batches_and_jobs_are_found_picked_and_steered_by_keyboard(sf, browser):
     page.get_by_label("Search").fill("ZURICH")
     press("Search")
     expect(page.locator("tbody .name")).to_have_text(["1 Zürich"])
-    page.get_by_label("Pick 1").press("Space")
+    page.get_by_label("Select 1").press("Space")
     press("Resume")
     press("Resume 3 jobs")
     page.get_by_role("link", name="Back to the list").press("Enter")
@@ -182,7 +182,7 @@ def test_batches_and_jobs_are_found_picked_and_steered_by_keyboard(sf, browser):
     press("Filter")
     expect(page.locator("tbody .name")).to_have_text(["1/main/1", "1/main/2"])
     assert f"node={node}" in page.url and serious_problems(page) == []
-    page.get_by_label("Pick 1/main/2").press("Space")
+    page.get_by_label("Select 1/main/2").press("Space")
     press("Stop and requeue")
     press("Stop and requeue 1 job")
     until(lambda: sf.job("1/main/2").attempts[0].reason == "requeued")
@@ -204,7 +204,7 @@ def test_time_and_rate_leave_out_the_hour_before_a_retry(sf, browser):
         ledger.executescript(AN_HOUR_EARLIER)
     sf.touch("mended")
     page = browser.signed_in(sf)
-    page.get_by_label("Pick 1").check()
+    page.get_by_label("Select 1").check()
     page.get_by_role("button", name="Retry").click()
     page.get_by_role("button", name="Retry 1 job").click()
     expect(page.locator("#batch-1")).to_contain_text("Requeued 1 job.")

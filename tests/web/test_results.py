@@ -53,7 +53,7 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     expect(results).to_contain_text("80 files")
     expect(results).to_contain_text("incomplete: 1 job has not ended")
     assert serious_problems(page) == []
-    name, files = download(page, "Download this part")
+    name, files = download(page, "Download what is ready")
     assert name == "surefoot-1-published-incomplete.zip"
     assert b"1 job has not ended" in files.pop("INCOMPLETE.txt")
     assert files == frames(1, 2)

@@ -196,6 +196,8 @@ class DebugContext(msgspec.Struct, kw_only=True):
 
     job: str
     command: str
+    command_lines: list[str] = []
+    """The same command, split where `command` has an escaped line break."""
     environment: dict[str, str]
     prefix: list[str]
     """Arguments to put before a command so that the step's `setup` runs first."""

@@ -145,12 +145,16 @@ class CommandTemplate:
         return (list(map(exact, self._script)), words), list(map(exact, self._setup)), env
 
     def shown(self, named: Named, lists: Lists = _NO_LISTS) -> str:
-        """Format the command for display, as a person would type it. This text is never run."""
+        """Format the command for display on one line of a terminal."""
+        return printable(self.as_typed(named, lists))
+
+    def as_typed(self, named: Named, lists: Lists) -> str:
+        """Format the command as a person would type it. This text is never run."""
         if not self._is_script:
             return " ".join(map(shell_word, self._argv(named, lists)))
         self._check_lists_in_words(named, lists)
         script = "".join(_shown(part, named, lists) for part in self._script)
-        return printable((script or named["command"]).strip())
+        return (script or named["command"]).strip()
 
 
 def with_arrays(invocation: Invocation, text: str) -> list[str]:

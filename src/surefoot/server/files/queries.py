@@ -177,6 +177,7 @@ def debug_context(ledger: LedgerReader, part: JobRange, is_local: bool) -> files
     return files.DebugContext(
         job=view.id,
         command=job.shown(),
+        command_lines=job.shown_as_lines(),
         environment=environment | invocation.variables | own,
         prefix=argv[:-1],
         project=stored.context.directory,

@@ -16,6 +16,7 @@ from surefoot.spec.files import (
     Stage,
 )
 from surefoot.spec.limits import MAX_COPIED_BYTES
+from surefoot.spec.text import printable
 from surefoot.spec.workflow.keys import other_cached_values
 
 
@@ -106,6 +107,12 @@ class ResolvedJob(msgspec.Struct):
         if self.call:
             return self.call.label
         return self.stored.command.shown(self.named, self.lists)
+
+    def shown_as_lines(self) -> list[str]:
+        if self.call:
+            return [self.call.label]
+        lines = self.stored.command.as_typed(self.named, self.lists).split("\n")
+        return [printable(line) for line in lines]
 
     def for_node(self, max_copy_bytes: int) -> link.JobFiles:
         files = {file.path: file for file in self.inputs.every_file()}

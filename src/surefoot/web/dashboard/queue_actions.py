@@ -142,7 +142,7 @@ def _selectors(action: Action, fields: _Fields) -> SelectionQuery:
     if "all" in fields:
         return msgspec.convert(dict(fields), QueueFilters).to_change(action, time.time())
     if not (addresses := ",".join(fields.getlist("address"))):
-        raise BadInput("nothing is picked. Go back, and pick at least one batch or job.")
+        raise BadInput("nothing is selected. Go back, and select at least one batch or job.")
     if action is not Action.RETRY:
         return SelectionQuery(addresses=addresses)
     # Without states, a retry would also take the jobs that fail after the preview.
@@ -168,7 +168,7 @@ def _packed(batches: list[BatchPreview]) -> str:
             return packed
     raise TooLarge(
         "these jobs are in too many batches, or are too scattered, to confirm on one page. Go "
-        "back, and narrow the filters or pick fewer batches. Nothing was changed."
+        "back, and narrow the filters or select fewer batches. Nothing was changed."
     )
 
 
