@@ -1,4 +1,4 @@
-"""The list of jobs and the table of returns: sorting, filtering, the plot, and picking jobs."""
+"""The list of jobs and the table of returns: sorting, filtering, the plot, and selecting jobs."""
 
 import re
 from urllib.parse import urlencode

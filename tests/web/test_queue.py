@@ -114,12 +114,12 @@ def test_an_action_changes_only_what_it_counted_and_reports_each_batch(sf, clust
         sf("wait", 1, code=1)
         assert [len(job.attempts) for job in sf.jobs("1")] == [2, 1]
 
-    picks = [("action", "cancel"), ("address", "2/make/1"), ("address", "2/make/3")]
-    said = words_of(visitor.ask("/ui/queue/confirm", picks))
+    selection = [("action", "cancel"), ("address", "2/make/1"), ("address", "2/make/3")]
+    said = words_of(visitor.ask("/ui/queue/confirm", selection))
     assert "Other users own 2 of the jobs. By user: bob: 2." in said
     assert "This also skips 1 dependent job. By user: bob: 1." in said
-    assert "where you are only a viewer" in words_of(viewer.ask("/ui/queue/confirm", picks))
-    assert stranger.ask("/ui/queue/confirm", picks).status == 404
+    assert "where you are only a viewer" in words_of(viewer.ask("/ui/queue/confirm", selection))
+    assert stranger.ask("/ui/queue/confirm", selection).status == 404
     assert "2/make/1" not in stranger.ask("/ui/queue").text
     listed = viewer.ask("/ui/queue").text
     assert "2/make/1" in listed and "/ui/queue/confirm" not in listed + viewer.ask("/ui/").text
@@ -142,7 +142,7 @@ def test_an_action_changes_only_what_it_counted_and_reports_each_batch(sf, clust
 
 @pytest.mark.slow
 @pytest.mark.one_ledger
-def test_batches_and_jobs_are_found_picked_and_steered_by_keyboard(sf, browser):
+def test_batches_and_jobs_are_found_selected_and_steered_by_keyboard(sf, browser):
     sf.detach("--name", "Zürich", "--range", "1-3", "--shell", gate())
     sf.detach("--name", "Bern", "--cpus", 99, "--", "true")
     sf.until_counts("1", running=2)
@@ -223,7 +223,7 @@ def test_time_and_rate_leave_out_the_hour_before_a_retry(sf, browser):
 
 @pytest.mark.slow
 @pytest.mark.one_ledger
-def test_a_retry_of_picked_jobs_warns_of_old_inputs_and_failed_upstream_jobs(sf):
+def test_a_retry_of_selected_jobs_warns_of_old_inputs_and_failed_upstream_jobs(sf):
     sf.write("in", "wrong")
     steps = {
         "make": {"inputs": ["in"], "outputs": ["made"], "run": "grep right in > made"},

@@ -93,10 +93,10 @@ class Listing(NamedTuple):
     @property
     def actions(self) -> list[Action]:
         """The actions with which the user can change some job on this page."""
-        useful = {_action_for(job) for job in self.table.jobs if self.can_pick(job)}
+        useful = {_action_for(job) for job in self.table.jobs if self.can_select(job)}
         return [each for each in (Action.RETRY, Action.REDO, Action.CANCEL) if each in useful]
 
-    def can_pick(self, job: JobView) -> bool:
+    def can_select(self, job: JobView) -> bool:
         return self.table.may_steer and _action_for(job) is not None
 
     @property

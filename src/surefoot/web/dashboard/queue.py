@@ -9,7 +9,7 @@ from surefoot.errors import BadInput
 from surefoot.protocol.selection import SelectionPage, SelectionQuery
 from surefoot.protocol.states import UNFINISHED, Action
 from surefoot.server.http.internal_client import Refused
-from surefoot.web.dashboard.queue_filters import STATES_CHANGED, QueueFilters, actions_for_picked
+from surefoot.web.dashboard.queue_filters import STATES_CHANGED, QueueFilters, actions_for_selected
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     SLOW_REFRESH_SECONDS,
@@ -32,8 +32,8 @@ async def jobs(context: RequestContext) -> Response:
             raise
         problem = str(refusal)
     is_live = not problem and any(state in UNFINISHED for state in filters.states())
-    picked_actions = {job.id: actions_for_picked(job) for job in page.jobs}
-    offered = {action for actions in picked_actions.values() for action in actions}
+    actions_by_job = {job.id: actions_for_selected(job) for job in page.jobs}
+    offered = {action for actions in actions_by_job.values() for action in actions}
     return context.page(
         "queue",
         LIVE_REFRESH_SECONDS if is_live else SLOW_REFRESH_SECONDS,
@@ -44,8 +44,8 @@ async def jobs(context: RequestContext) -> Response:
         page=page,
         problem=problem,
         wider_name=_wider_name(filters.name),
-        can_be_picked={job for job, actions in picked_actions.items() if actions},
-        actions_for_picked=[action for action in STATES_CHANGED if action in offered],
+        selectable={job for job, actions in actions_by_job.items() if actions},
+        actions_for_selected=[action for action in STATES_CHANGED if action in offered],
         actions_for_all=_actions_for_all(
             filters, page, has_other_pages=bool(cursor or page.cursor)
         ),

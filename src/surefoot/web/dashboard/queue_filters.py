@@ -94,7 +94,7 @@ class QueueFilters(msgspec.Struct):
         return set(UNFINISHED) <= set(self.states())
 
 
-def actions_for_picked(job: QueuedJob) -> list[Action]:
+def actions_for_selected(job: QueuedJob) -> list[Action]:
     """List the actions that the caller can apply to this job by itself."""
     return [
         action

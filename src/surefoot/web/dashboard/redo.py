@@ -20,7 +20,7 @@ _LARGEST_FORM_BYTES = 1 << 20
 def _selected(context: RequestContext) -> str:
     """Join the numbers that were typed on a contact sheet to the numbers that were ticked."""
     asked = context.request.query_params
-    terms = [*asked.get("selected", "").split(","), *asked.getlist("pick")]
+    terms = [*asked.get("selected", "").split(","), *asked.getlist("ticked")]
     return ",".join(term.strip() for term in terms if term.strip())
 
 
@@ -41,15 +41,15 @@ async def preview(context: RequestContext) -> Response:
     status = await context.api.get(f"status/{context.path_param('address')}", Status)
     selected, found, problem = _selected(context), None, None
     asked = context.request.query_params
-    picked = ",".join(asked.getlist("address"))
-    is_selection = "selected" in asked or "back" in asked or bool(selected or picked)
-    if is_selection and not (selected or picked):
+    addresses = ",".join(asked.getlist("address"))
+    is_selection = "selected" in asked or "back" in asked or bool(selected or addresses)
+    if is_selection and not (selected or addresses):
         # An empty selection must not be taken for the whole step.
         problem = "nothing is selected."
     else:
         try:
             path = f"redo-preview/{status.address}"
-            found = await context.api.get(path, RedoPreview, numbers=selected, jobs=picked)
+            found = await context.api.get(path, RedoPreview, numbers=selected, jobs=addresses)
         except Refused as refusal:
             if refusal.status not in (400, 404, 413):
                 raise

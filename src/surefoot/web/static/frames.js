@@ -6,7 +6,7 @@
 
 (() => {
   const field = () => document.getElementById("selected");
-  const boxes = () => [...document.querySelectorAll("[data-pick]")];
+  const boxes = () => [...document.querySelectorAll("[data-select-one]")];
 
   // Return the plain ranges as [low, high], and keep other terms, such as 1-9x2, for the server.
   function parse(text) {
@@ -44,7 +44,7 @@
     if (!field()) return;
     const { ranges } = parse(field().value);
     for (const box of boxes()) box.checked = holds(ranges, Number(box.value));
-    field().form.dispatchEvent(new Event("picks-set", { bubbles: true }));
+    field().form.dispatchEvent(new Event("selection-set", { bubbles: true }));
   }
 
   // Keep the selection in the address too, so that a reload and the Back button find it again.
@@ -59,7 +59,7 @@
     return url;
   }
 
-  document.addEventListener("picked", () => {
+  document.addEventListener("selection-changed", () => {
     let { ranges, others } = parse(field().value);
     // Several images can have one number, so find all the changes before applying any.
     for (const box of boxes().filter((each) => each.checked !== holds(ranges, Number(each.value)))) {
@@ -85,7 +85,7 @@
   }
 
   document.addEventListener("formdata", ({ target, formData }) => {
-    formData.delete("pick");  // The field already has the ticked numbers.
+    formData.delete("ticked");  // The field already has the ticked numbers.
     if (field() && target.matches("[data-keeps-selection]")) formData.set("selected", field().value);
   }, true);
 
