@@ -68,6 +68,32 @@ def people(sf, cluster):
     return {n: Visitor(cluster.user(name=n).json("ui")["url"]) for n in ("ada", "vi", "eve")}
 
 
+# The replies to a member, a viewer and a stranger, where they differ from `expected_replies`.
+UNUSUAL_REPLIES = {
+    "GET /ui/image/{digest}": [400, 400, 404],  # The file is not an image.
+    "GET /ui/pools/{pool}": [404, 404, 404],
+    "GET /ui/crate/{address:path}": [404, 404, 404],  # Only a whole batch is exported.
+    # A job's address leads to its place on its step's sheet.
+    "GET /ui/frames/{address:path}": [303, 303, 404],
+    "GET /ui/frame/{address:path}": [303, 303, 404],
+    # These requests select nothing. test_frames.py and test_queue.py try them as a viewer.
+    "POST /ui/redo/{address:path}": [400, 400, 404],
+    "GET /ui/queue/confirm": [303, 303, 303],
+    "POST /ui/queue/confirm": [400, 400, 400],
+    "POST /ui/queue": [400, 400, 400],
+    "POST /ui/settings/{address:path}": [400, 403, 404],  # The form names no setting.
+}
+
+
+def expected_replies(route):
+    is_the_labs = re.search("address|digest|name", route)
+    if route.startswith("POST"):
+        usual = [303, 403, 404] if is_the_labs else [403, 403, 403]
+    else:
+        usual = [200, 200, 404 if is_the_labs else 200]
+    return UNUSUAL_REPLIES.get(route, usual)
+
+
 def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, people):
     parts = PARTS | {"node": sf.client.nodes(False)[0].id}
     people["nobody"] = Visitor(f"{cluster.url}/ui/sign-in")
@@ -76,22 +102,7 @@ def test_every_page_as_a_member_a_viewer_a_stranger_and_nobody(sf, cluster, peop
         form = {"action": "resume"} if route.startswith("POST") else None
         replies = {who: visitor.ask(path, form) for who, visitor in people.items()}
         assert replies.pop("nobody").getheader("Location").startswith("/ui/sign-in"), route
-        is_the_labs = re.search("address|digest|name", route)
-        if route.startswith("POST /ui/redo"):
-            expected = [400, 400, 404]  # The form lists no jobs. See test_frames.py for a viewer.
-        elif route.startswith("POST /ui/settings"):
-            expected = [400, 403, 404]  # The form names no setting.
-        elif "/ui/frame" in route:
-            expected = [303, 303, 404]  # A job's address leads to its place on its step's sheet.
-        elif "/ui/queue/" in route or route == "POST /ui/queue":
-            expected = [400 if form else 303] * 3  # Nothing is picked. See test_queue.py for roles.
-        elif form is not None:
-            expected = [303, 403, 404] if is_the_labs else [403] * 3
-        elif "image" in route or "pool" in route:
-            expected = [400, 400, 404] if is_the_labs else [404] * 3
-        else:
-            expected = [200, 200, 404 if is_the_labs else 200]
-        assert [reply.status for reply in replies.values()] == expected, route
+        assert [reply.status for reply in replies.values()] == expected_replies(route), route
         assert not re.search(r"\blab<|alert\(", replies["eve"].text), route
         if PAGE in (reply := replies["ada"]).text:
             assert reply.getheader("Content-Disposition").startswith("attachment"), route

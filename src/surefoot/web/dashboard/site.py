@@ -51,7 +51,7 @@ PAGES: dict[str, Page] = {
     "GET /ui/returns-csv/{address:path}": returns.csv,
     "GET /ui/results/{address:path}": results.listing,
     "GET /ui/archive/{address:path}": results.archive,
-    "GET /ui/crate/{address}": results.crate,
+    "GET /ui/crate/{address:path}": results.crate,
     "GET /ui/provenance/{address:path}": results.provenance,
     "GET /ui/steps/{address:path}": steps.steps,
     "GET /ui/retry/{address:path}": retries.question,
