@@ -27,7 +27,7 @@ CONFIG = {
 QUESTIONS = (
     *(
         f"{command} {batch}"
-        for batch in (1, 2, 3, 5, 6)
+        for batch in (1, 2, 3, 5, 6, 7)
         for command in ("status", "jobs", "history")
     ),
     *(
@@ -66,6 +66,7 @@ def _use(sf):
     sf("schedule", "pause", "leap")
     _call_functions(sf)
     _share_the_server(sf)
+    _use_a_form(sf)
 
 
 def _share_the_server(sf):
@@ -76,6 +77,13 @@ def _share_the_server(sf):
     sf("move", 2, "--to", "lab")
     sf("set", 4, "--where", "i=2", "--first")
     sf("skip", 4, "--where", "i=7")
+
+
+def _use_a_form(sf):
+    sf("workflow", "register", "flow.yaml", "--project", "lab")
+    body = json.dumps({"params": {"word": "bonjour"}}).encode()
+    sf.client.connection.post("/v1/workflows/flow/run", dict, [body])
+    sf("wait", 7)
 
 
 def _call_functions(sf):
