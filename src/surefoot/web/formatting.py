@@ -32,6 +32,13 @@ def plain(text: str) -> str:
     return text if text.isprintable() else _NOT_LAYOUT.sub(lambda m: printable(m[0]), text)
 
 
+def capitalised(sentence: str) -> str:
+    """Start a sentence with a capital, unless its first word may be a file's name."""
+    if not sentence.partition(" ")[0].isalpha():
+        return sentence
+    return sentence[:1].upper() + sentence[1:]
+
+
 def as_on_a_terminal(data: bytes) -> str:
     """Decode a log without its colours, and keep only the last version of an overwritten line."""
     lines = _ESCAPES.sub("", from_bytes(data)).split("\n")

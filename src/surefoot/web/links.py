@@ -12,7 +12,7 @@ from urllib.parse import quote, urlencode
 from markupsafe import Markup, escape
 
 from surefoot.protocol.mentions import MentionKind
-from surefoot.web.formatting import plain
+from surefoot.web.formatting import capitalised, plain
 from surefoot.web.next_steps import for_a_browser
 
 _NAME = r"[\w.@+~-]*\w"
@@ -59,11 +59,9 @@ def linked(sentence: str) -> Markup:
     )
 
 
-def capitalised(sentence: str) -> Markup:
+def linked_sentence(sentence: str) -> Markup:
     """Do what `linked` does, for a sentence that stands alone."""
-    if not sentence.partition(" ")[0].isalpha():
-        return linked(sentence)  # It may start with a file's name, whose case must not change.
-    return linked(sentence[:1].upper() + sentence[1:])
+    return linked(capitalised(sentence))
 
 
 def _marked(text: str) -> Markup:

@@ -10,6 +10,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 from urllib.parse import urlencode
 
+from surefoot.web.formatting import capitalised
+
 
 class Link(NamedTuple):
     """A link to the page that shows or does what a command would."""
@@ -213,4 +215,4 @@ def for_a_browser(sentence: str) -> str:
 def without_command(warning: str) -> str:
     """Turn a warning of the API into a sentence, and drop its advice for the command line."""
     text = re.split(r" (?:Next: surefoot |To retry only failures, add --)", warning)[0]
-    return text[:1].upper() + text[1:]
+    return capitalised(text)

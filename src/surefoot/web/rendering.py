@@ -48,7 +48,7 @@ def _environment() -> jinja2.Environment:
         "cpus": units.format_cpus,
         "seconds": units.format_seconds,
         "file_name": formatting.file_name,
-        "sentence": links.capitalised,
+        "sentence": links.linked_sentence,
         "without_command": next_steps.without_command,
         "linked": links.linked,
         "mention": links.mention,

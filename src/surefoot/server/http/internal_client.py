@@ -27,6 +27,11 @@ class Refused(Exception):
         super().__init__(message)
         self.status = status
 
+    @property
+    def is_bad_request(self) -> bool:
+        """Whether a value was wrong, named nothing or asked for too much."""
+        return self.status in (400, 404, 413)
+
 
 class InternalClient:
     """An API client that calls the ASGI application directly, as one authenticated caller."""

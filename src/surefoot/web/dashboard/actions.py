@@ -11,7 +11,6 @@ from surefoot.protocol.views import NodeView, Steer, Steered
 from surefoot.spec.text import counted, quoted
 from surefoot.web.dashboard import retries
 from surefoot.web.dashboard.request_context import RequestContext, form_of
-from surefoot.web.next_steps import without_command
 
 
 async def _action(context: RequestContext, *known: str) -> tuple[str, FormData]:
@@ -32,12 +31,12 @@ async def jobs(context: RequestContext) -> Response:
     if not done.changed:
         return context.redirect(path, f"There was nothing to {action}.")
     outcome = f"{DONE_IN_WORDS[Action(action)].capitalize()} {counted(done.changed, 'job')}."
-    notice = "\n".join([outcome, *map(without_command, done.warnings)])
-    return context.redirect(path, notice, done.status.shown_state if action == Action.PAUSE else "")
+    state = done.status.shown_state if action == Action.PAUSE else ""
+    return context.redirect(path, outcome, done.warnings, state)
 
 
 async def _set_priority(context: RequestContext, typed: str) -> Response:
-    """The box is empty if the steps' priorities differ, and then Set must leave them alone."""
+    """Set the typed priority. An empty box, as when the steps' priorities differ, sets nothing."""
     overview = await context.api.get(f"overview/{context.path_param('address')}", Overview)
     address = overview.summary.status.address
     if not typed or {str(step.priority) for step in overview.steps} == {typed}:
@@ -50,12 +49,12 @@ async def _set_priority(context: RequestContext, typed: str) -> Response:
 async def node(context: RequestContext) -> Response:
     action, _ = await _action(context, "drain", "resume")
     view = await context.api.post(f"nodes/{context.path_param('node')}/{action}", NodeView)
-    return context.redirect(f"/ui/nodes/{view.id}", f"Node {view.id} is {view.state}.", view.state)
+    outcome = f"Node {view.id} is {view.state}."
+    return context.redirect(f"/ui/nodes/{view.id}", outcome, state=view.state)
 
 
 async def pool(context: RequestContext) -> Response:
     await _action(context, "resume")
     view = await context.api.post(f"pools/{context.path_param('pool')}/resume", PoolView)
-    return context.redirect(
-        f"/ui/pools/{view.name}", f"Pool {view.name} is {view.state}.", view.state
-    )
+    outcome = f"Pool {view.name} is {view.state}."
+    return context.redirect(f"/ui/pools/{view.name}", outcome, state=view.state)

@@ -9,13 +9,13 @@ from surefoot.protocol.results import Results
 from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
 from surefoot.web.dashboard.forms import form_run
-from surefoot.web.dashboard.frames import image_steps
+from surefoot.web.dashboard.frames import has_images
 from surefoot.web.dashboard.jobs import job
 from surefoot.web.dashboard.queue_filters import STATES_CHANGED
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
-    SLOW_REFRESH_SECONDS,
     RequestContext,
+    refresh_seconds,
 )
 
 # More would push the progress and the failures off the first screen.
@@ -45,11 +45,11 @@ async def address(context: RequestContext) -> Response:
     needs_why = is_idle or status.state in (BatchState.PAUSED, BatchState.CANCELLING)
     return context.page(
         "batch",
-        LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS,
+        refresh_seconds(status.is_live),
         overview=overview,
         results=await context.api.get(f"results/{status.address}", Results, limit=_RESULTS_SHOWN),
         form_run=await form_run(context, status.address),
-        has_images=bool(await image_steps(context, status)),
+        has_images=await has_images(context, status),
         why=await context.api.get(f"why/{status.address}", Why) if needs_why else None,
         is_zoomed=query != OverviewQuery(),
     )

@@ -1,7 +1,6 @@
 """Run a registered workflow from a form that is generated from its `params`."""
 
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 from hashlib import sha256
 from typing import NamedTuple
@@ -27,7 +26,12 @@ from surefoot.spec.form_paths import upload_name
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.placeholders import is_number
 from surefoot.spec.text import quoted
-from surefoot.web.dashboard.request_context import SLOW_REFRESH_SECONDS, RequestContext, form_of
+from surefoot.web.dashboard.request_context import (
+    SLOW_REFRESH_SECONDS,
+    RequestContext,
+    form_of,
+    new_idempotency_key,
+)
 
 # No parameter can have this name, because a parameter's name has no dash.
 _FROM_BATCH = "from-batch"
@@ -116,7 +120,7 @@ def _form(
         warnings=warnings,
         consent=consent,
         most_bytes=MAX_FORM_BYTES,
-        key=secrets.token_hex(16),
+        key=new_idempotency_key(),
     )
 
 
@@ -158,7 +162,7 @@ def _checksum(*parts: object) -> str:
 
 
 def _as_problem(refusal: Refused) -> FormMessage:
-    """The API's advice is left out, because it names commands for a terminal."""
+    """Turn a refusal into a form's message, without its advice for a terminal."""
     return FormMessage(re.split(r"\s+Next\b", str(refusal))[0])
 
 
@@ -181,7 +185,7 @@ async def submit(context: RequestContext) -> Response:
         if check.warnings and form.get("consent") != consent:
             return _form(context, workflow, check.params, warnings=check.warnings, consent=consent)
         # One page can be sent many times. Each different set of values and files makes one batch.
-        key = _checksum(str(form.get("key") or secrets.token_hex(16)), check.checksum)
+        key = _checksum(str(form.get("key") or new_idempotency_key()), check.checksum)
         receipt = await context.api.post(f"{path}/run", Receipt, filled, key, project=project)
     except Refused as refusal:
         return _form(

@@ -15,11 +15,7 @@ from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.items import CHUNK_NAMES
 from surefoot.spec.text import shell_word
-from surefoot.web.dashboard.request_context import (
-    LIVE_REFRESH_SECONDS,
-    SLOW_REFRESH_SECONDS,
-    RequestContext,
-)
+from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 from surefoot.web.rendering import render
 
 # A digest names one content for ever, and a frame that is redone gets a new digest.
@@ -79,12 +75,12 @@ def label(unit: _Unit, frame: Frame) -> str:
     return " ".join([name, *named])
 
 
-async def image_steps(context: RequestContext, status: Status) -> list[ImageStep]:
+async def _image_steps(context: RequestContext, status: Status) -> list[ImageStep]:
     return await context.api.get(f"image-steps/{status.address}", list[ImageStep])
 
 
-def _refresh_seconds(status: Status) -> int:
-    return LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS
+async def has_images(context: RequestContext, status: Status) -> bool:
+    return bool(await _image_steps(context, status))
 
 
 async def _page(context: RequestContext, template: str, status: Status, limit: int) -> Response:
@@ -97,7 +93,7 @@ async def _page(context: RequestContext, template: str, status: Status, limit: i
         unit = "frame"
     return context.page(
         template,
-        _refresh_seconds(status),
+        refresh_seconds(status.is_live),
         status=status,
         step=step,
         page=page,
@@ -112,13 +108,13 @@ async def sheet(context: RequestContext) -> Response:
     status = await context.api.get(f"status/{context.path_param('address')}", Status)
     if (number := parse_address(context.path_param("address")).job) is not None:
         return RedirectResponse(f"/ui/frames/{status.id}/{status.steps[0].name}?at={number}", 303)
-    steps = await image_steps(context, status)
+    steps = await _image_steps(context, status)
     # What a step puts in a directory is not known until one of its jobs has a result.
     if len(status.steps) == 1 and (steps or not status.counts.succeeded):
         return await _page(context, "frames", status, FRAMES_PER_PAGE)
     if len(steps) == 1:
         return RedirectResponse(f"/ui/frames/{steps[0].address}", 303)
-    return context.page("image_steps", _refresh_seconds(status), status=status, steps=steps)
+    return context.page("image_steps", refresh_seconds(status.is_live), status=status, steps=steps)
 
 
 async def large_view(context: RequestContext) -> Response:
@@ -130,15 +126,12 @@ async def large_view(context: RequestContext) -> Response:
 
 async def thumbnail(context: RequestContext) -> Response:
     """Send a thumbnail, or else a picture of the words that say why there is none."""
-    path, size = (
-        f"thumbnails/{context.path_param('digest')}",
-        context.request.query_params.get("size"),
-    )
+    path = f"thumbnails/{context.path_param('digest')}"
+    size = context.request.query_params.get("size")
     try:
-        return Response(
-            await context.api.read(path, size=size), 200, _KEPT_BY_BROWSER, "image/webp"
-        )
+        picture = await context.api.read(path, size=size)
     except Refused as refusal:
         lines = textwrap.wrap(f"No preview: {refusal}", _PLACEHOLDER_COLUMNS, max_lines=5)
         status = 404 if refusal.status == 404 else 200
         return Response(render("no_thumbnail", lines=lines), status, media_type="image/svg+xml")
+    return Response(picture, 200, _KEPT_BY_BROWSER, "image/webp")

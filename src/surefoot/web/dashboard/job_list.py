@@ -13,12 +13,8 @@ from surefoot.protocol.views import JobView, Status
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.limits import MAX_TABLE_DEPTH
 from surefoot.spec.returns import number_in
-from surefoot.web.dashboard.frames import image_steps
-from surefoot.web.dashboard.request_context import (
-    LIVE_REFRESH_SECONDS,
-    SLOW_REFRESH_SECONDS,
-    RequestContext,
-)
+from surefoot.web.dashboard.frames import has_images
+from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 from surefoot.web.value_filter import parse_filter
 
 _RETURNS_SHOWN = 6
@@ -106,15 +102,15 @@ class Listing(NamedTuple):
 
 def failed_listing(error: Refused | BadInput) -> Listing:
     """Turn a mistake in a filter or an order into a message beside the form that can mend it."""
-    if isinstance(error, Refused) and error.status not in (400, 404, 413):
+    if isinstance(error, Refused) and not error.is_bad_request:
         raise error
     return Listing(JobTable(jobs=[], total=0, value_names=[], return_names=[]), 0, str(error))
 
 
-def refresh_seconds(status: Status, jobs_sorted: int) -> int:
+def table_refresh_seconds(status: Status, jobs_sorted: int) -> int:
     if jobs_sorted > _MOST_JOBS_SORTED_AT_EACH_REFRESH:
         return 0
-    return LIVE_REFRESH_SECONDS if status.is_live else SLOW_REFRESH_SECONDS
+    return refresh_seconds(status.is_live)
 
 
 async def jobs(context: RequestContext) -> Response:
@@ -131,12 +127,12 @@ async def jobs(context: RequestContext) -> Response:
     names = listing.table.return_names
     shown = names[:_RETURNS_SHOWN]
     shown += [name for name in names[_RETURNS_SHOWN:] if RETURNS + name == filters.sort.lstrip("-")]
-    refresh = refresh_seconds(status, listing.table.total if filters.sort else 0)
+    refresh = table_refresh_seconds(status, listing.table.total if filters.sort else 0)
     return context.page(
         "jobs",
         refresh,
         status=status,
-        has_images=bool(await image_steps(context, status)),
+        has_images=await has_images(context, status),
         listing=listing,
         filters=filters,
         return_columns=[Column(RETURNS, name) for name in shown],

@@ -15,11 +15,7 @@ from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Wh
 from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.web.dashboard.downloads import image_type
 from surefoot.web.dashboard.list_pages import page_of
-from surefoot.web.dashboard.request_context import (
-    LIVE_REFRESH_SECONDS,
-    SLOW_REFRESH_SECONDS,
-    RequestContext,
-)
+from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 from surefoot.web.formatting import as_on_a_terminal
 
 WINDOW_BYTES = 32 << 10
@@ -129,7 +125,7 @@ async def job(context: RequestContext) -> Response:
     log = await _log(api, view, choice)
     return context.page(
         "job",
-        LIVE_REFRESH_SECONDS if overview.summary.status.is_live else SLOW_REFRESH_SECONDS,
+        refresh_seconds(overview.summary.status.is_live),
         overview=overview,
         job=view,
         why=why,

@@ -59,10 +59,8 @@ async def node(context: RequestContext) -> Response:
 
 async def pool(context: RequestContext) -> Response:
     path = f"pools/{context.path_param('pool')}"
-    view, plans = (
-        await context.api.get(path, PoolView),
-        await context.api.get("plans", list[PlanView]),
-    )
+    view = await context.api.get(path, PoolView)
+    plans = await context.api.get("plans", list[PlanView])
     found = await context.api.get("nodes", list[NodeView], all=True)
     return context.page(
         "pool",

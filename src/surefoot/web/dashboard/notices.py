@@ -29,8 +29,9 @@ def _cookie_name(request: Request, user: str, path: str) -> str:
     return f"surefoot_notice_{sha256(page).hexdigest()[:12]}"
 
 
-def send(request: Request, user: str, redirect: Response, text: str, state: str) -> None:
-    width, text = _LONGEST_BYTES, f"{state}\n{text}"
+def send(request: Request, user: str, redirect: Response, notice: Notice) -> None:
+    text = f"{notice.state}\n{notice.outcome}\n{notice.warnings}"
+    width = _LONGEST_BYTES
     while len(value := quote(shortened(text, width), errors="replace")) > _LONGEST_BYTES:
         width = width * 9 // 10
     name = _cookie_name(request, user, unquote(urlsplit(redirect.headers["location"]).path))

@@ -10,11 +10,7 @@ from surefoot.protocol.selection import SelectionPage, SelectionQuery
 from surefoot.protocol.states import UNFINISHED, Action
 from surefoot.server.http.internal_client import Refused
 from surefoot.web.dashboard.queue_filters import STATES_CHANGED, QueueFilters, actions_for_selected
-from surefoot.web.dashboard.request_context import (
-    LIVE_REFRESH_SECONDS,
-    SLOW_REFRESH_SECONDS,
-    RequestContext,
-)
+from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 
 
 async def jobs(context: RequestContext) -> Response:
@@ -28,7 +24,7 @@ async def jobs(context: RequestContext) -> Response:
     except BadInput as error:
         problem = str(error)
     except Refused as refusal:
-        if refusal.status not in (400, 404):
+        if not refusal.is_bad_request:
             raise
         problem = str(refusal)
     is_live = not problem and any(state in UNFINISHED for state in filters.states())
@@ -36,7 +32,7 @@ async def jobs(context: RequestContext) -> Response:
     offered = {action for actions in actions_by_job.values() for action in actions}
     return context.page(
         "queue",
-        LIVE_REFRESH_SECONDS if is_live else SLOW_REFRESH_SECONDS,
+        refresh_seconds(is_live),
         filters=filters,
         given={name: text for name, text in asdict(filters).items() if text},
         query=query,

@@ -5,11 +5,10 @@ The preview travels in the confirmation form, so the server keeps nothing betwee
 
 import asyncio
 import base64
-import secrets
+import re
 import time
 import zlib
 from typing import NamedTuple
-from urllib.parse import urlsplit
 
 import msgspec
 from msgspec.structs import asdict
@@ -31,7 +30,8 @@ from surefoot.protocol.views import Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import quoted
 from surefoot.web.dashboard.queue_filters import QueueFilters
-from surefoot.web.dashboard.request_context import RequestContext, form_of
+from surefoot.web.dashboard.request_context import RequestContext, form_of, new_idempotency_key
+from surefoot.web.dashboard.sign_in import safe_redirect_path
 from surefoot.web.next_steps import without_command
 
 _QUEUE = "/ui/queue"
@@ -64,7 +64,7 @@ async def confirm(context: RequestContext) -> Response:
     query = _selectors(action, fields)
     preview = await context.api.get(f"selection/{action}", ActionPreview, **asdict(query))
     steps = [(batch, step) for batch in preview.batches for step in batch.steps if step.jobs]
-    warnings = [without_command(each) for b in preview.batches for each in b.warnings]
+    warnings = [without_command(each) for batch in preview.batches for each in batch.warnings]
     return context.page(
         "queue_confirm",
         0,
@@ -80,8 +80,8 @@ async def confirm(context: RequestContext) -> Response:
         retried_states=query.state.split(",") if query.state and action is Action.RETRY else [],
         addresses=fields.getlist("address"),
         packed=_packed(preview.in_order_for(action)),
-        key=secrets.token_hex(16),
-        back=_own_page(fields.get("back") or context.request.headers.get("referer", "")),
+        key=new_idempotency_key(),
+        back=_way_back(fields.get("back") or context.request.headers.get("referer", "")),
     )
 
 
@@ -120,7 +120,7 @@ async def act(context: RequestContext) -> Response:
         refused=sum(each.refusal is not None for each in outcomes),
         outcomes=outcomes[:_ROWS_SHOWN],
         left_out=len(outcomes[_ROWS_SHOWN:]),
-        back=_own_page(fields.get("back", "")),
+        back=_way_back(fields.get("back", "")),
     )
 
 
@@ -149,15 +149,10 @@ def _selectors(action: Action, fields: _Fields) -> SelectionQuery:
     return SelectionQuery(addresses=addresses, state=fields.get("state") or ",".join(UNSUCCESSFUL))
 
 
-def _own_page(link: str) -> str:
-    """Return the path and query of a link to the dashboard. Any other link gives the Queue page."""
-    try:
-        url = urlsplit(link)
-    except ValueError:
-        return _QUEUE
-    if not url.path.startswith("/ui/") or url.path.startswith(f"{_QUEUE}/"):
-        return _QUEUE
-    return url.path + (f"?{url.query}" if url.query else "")
+def _way_back(link: str) -> str:
+    """Return the path and query of a link to a list in the dashboard, or else the Queue page."""
+    path = re.sub(r"^https?://[^/]*", "", link)
+    return _QUEUE if path.startswith(f"{_QUEUE}/") else safe_redirect_path(path, _QUEUE)
 
 
 def _packed(batches: list[BatchPreview]) -> str:

@@ -1,6 +1,5 @@
 """The page that says what a redo will run again, and then asks for exactly that."""
 
-import os
 from urllib.parse import urlencode
 
 from starlette.responses import Response
@@ -12,7 +11,8 @@ from surefoot.protocol.views import Status, Steered
 from surefoot.server.http.bodies import decode
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import counted
-from surefoot.web.dashboard.request_context import RequestContext, form_of
+from surefoot.web.dashboard.request_context import RequestContext, form_of, new_idempotency_key
+from surefoot.web.dashboard.sign_in import safe_redirect_path
 
 _LARGEST_FORM_BYTES = 1 << 20
 
@@ -27,8 +27,8 @@ def _selected(context: RequestContext) -> str:
 def _origin(context: RequestContext, address: str, selected: str = "") -> str:
     """Return the page that the user came from: a list of jobs, a contact sheet or an overview."""
     asked = context.request.query_params
-    if asked.get("back", "").startswith(("/ui/jobs/", "/ui/returns/")):
-        return asked["back"]
+    if "back" in asked:
+        return safe_redirect_path(asked["back"], f"/ui/b/{address}")
     if asked.get("from") not in ("frames", "frame"):
         return f"/ui/b/{address}"
     place = {name: asked[name] for name in ("at", "image", "backwards") if asked.get(name)}
@@ -51,7 +51,7 @@ async def preview(context: RequestContext) -> Response:
             path = f"redo-preview/{status.address}"
             found = await context.api.get(path, RedoPreview, numbers=selected, jobs=addresses)
         except Refused as refusal:
-            if refusal.status not in (400, 404, 413):
+            if not refusal.is_bad_request:
                 raise
             problem = str(refusal)
     return context.page(
@@ -64,7 +64,7 @@ async def preview(context: RequestContext) -> Response:
         selected=selected,
         listed=codec.encode(found.batch).decode() if found else "",
         way_back=_origin(context, status.address, selected),
-        key=os.urandom(16).hex(),
+        key=new_idempotency_key(),
     )
 
 

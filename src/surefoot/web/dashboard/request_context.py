@@ -1,7 +1,8 @@
 """The context of one page request from a signed-in user."""
 
+import secrets
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TypeVar
 from urllib.parse import quote, urlencode
 
@@ -16,6 +17,7 @@ from surefoot.server.http.endpoint import OPERATORS
 from surefoot.server.http.internal_client import InternalClient
 from surefoot.spec.units import format_bytes
 from surefoot.web.dashboard import notices
+from surefoot.web.next_steps import without_command
 from surefoot.web.rendering import render
 
 T = TypeVar("T")
@@ -24,6 +26,15 @@ LIVE_REFRESH_SECONDS, SLOW_REFRESH_SECONDS = 2, 10
 # server's time.
 _PAUSE_PER_SECOND_OF_WORK = 80
 _LONGEST_PAUSE_SECONDS = 30
+
+
+def refresh_seconds(is_live: bool) -> int:
+    return LIVE_REFRESH_SECONDS if is_live else SLOW_REFRESH_SECONDS
+
+
+def new_idempotency_key() -> str:
+    """Make the key that a form sends back, so that a second click or a reload does nothing."""
+    return secrets.token_hex(16)
 
 
 async def form_of(request: Request, limit: int = 1 << 16) -> FormData:
@@ -75,15 +86,18 @@ class RequestContext:
             notices.mark_shown(self.request, self.user, response)
         return response
 
-    def redirect(self, path: str, notice: str, state: str = "") -> Response:
+    def redirect(
+        self, path: str, outcome: str, warnings: Iterable[str] = (), state: str = ""
+    ) -> Response:
         """Redirect to `path` and show a notice there, so that a reload does not resend the form.
 
-        The notice's first line is the outcome, which goes when the page's state changes. Further
-        lines are warnings, which stay. If the outcome is about a state, such as "paused", give that
-        `state`, because the state may change even before the page has loaded.
+        The outcome goes when the page's state changes, but the warnings stay. If the outcome is
+        about a state, such as "paused", give that `state`, because the state may change even
+        before the page has loaded.
         """
         response = RedirectResponse(path, 303)
-        notices.send(self.request, self.user, response, notice, state)
+        notice = notices.Notice(outcome, "\n".join(map(without_command, warnings)), state)
+        notices.send(self.request, self.user, response, notice)
         return response
 
 

@@ -14,12 +14,8 @@ from surefoot.protocol.results import (
 from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import Refused, Relayed
 from surefoot.web.dashboard.downloads import ZIP_HEADERS
-from surefoot.web.dashboard.frames import image_steps
-from surefoot.web.dashboard.request_context import (
-    LIVE_REFRESH_SECONDS,
-    SLOW_REFRESH_SECONDS,
-    RequestContext,
-)
+from surefoot.web.dashboard.frames import has_images
+from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 
 
 async def listing(context: RequestContext) -> Response:
@@ -29,10 +25,10 @@ async def listing(context: RequestContext) -> Response:
     is_changing = status.is_live or not results.totals.is_exact
     return context.page(
         "results",
-        LIVE_REFRESH_SECONDS if is_changing else SLOW_REFRESH_SECONDS,
+        refresh_seconds(is_changing),
         status=status,
         results=results,
-        has_images=bool(await image_steps(context, status)),
+        has_images=await has_images(context, status),
         is_first_page=not query.cursor,
     )
 

@@ -14,7 +14,6 @@ from surefoot.protocol.views import Receipt, Status, Steer, Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import counted, quoted
 from surefoot.web.dashboard.request_context import RequestContext
-from surefoot.web.next_steps import without_command
 
 _SECONDS_TO_STOP = 40
 
@@ -77,16 +76,17 @@ async def pressed(context: RequestContext, form: FormData) -> Response:
     done = await _retry(context, choice or "retry", cause)
     if done is None:
         return context.redirect(f"/ui/b/{address}", "There was nothing to retry.")
-    outcome = f"Requeued {counted(done.changed, 'job')}."
-    lines = [outcome if done.changed else "Nothing was retried."]
-    lines += map(without_command, done.warnings)
-    if done.changed and (read := inputs.changed_and_read).count:
-        lines.append(
+    if not done.changed:
+        return context.redirect(f"/ui/b/{address}", "Nothing was retried.", done.warnings)
+    warnings = list(done.warnings)
+    if (read := inputs.changed_and_read).count:
+        warnings.append(
             f"The jobs will read the new version of {counted(read.count, 'changed input')}, such "
             f"as {quoted(read.first[0], 200)}, because a step with no outputs runs in the project "
             "directory."
         )
-    return context.redirect(f"/ui/b/{address}", "\n".join(lines))
+    outcome = f"Requeued {counted(done.changed, 'job')}."
+    return context.redirect(f"/ui/b/{address}", outcome, warnings)
 
 
 async def _retry(context: RequestContext, route: str, cause: str) -> Steered | None:
@@ -110,6 +110,4 @@ async def _run_again(context: RequestContext, cancels_first: bool) -> Response:
     outcome = f"Batch {new} was submitted in place of batch {batch}, with the current files."
     if receipt.existed:
         outcome = f"Batch {new} already does this work, so nothing new was submitted."
-    return context.redirect(
-        f"/ui/b/{new}", "\n".join([outcome, *map(without_command, receipt.warnings)])
-    )
+    return context.redirect(f"/ui/b/{new}", outcome, receipt.warnings)

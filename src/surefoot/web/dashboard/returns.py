@@ -12,13 +12,13 @@ from surefoot.server.http.internal_client import Refused, Relayed
 from surefoot.spec.limits import MAX_TABLE_DEPTH
 from surefoot.web import plot, plot_defaults
 from surefoot.web.dashboard.downloads import download_name, saved_as
-from surefoot.web.dashboard.frames import image_steps
+from surefoot.web.dashboard.frames import has_images
 from surefoot.web.dashboard.job_list import (
     Column,
     JobFilters,
     Listing,
     failed_listing,
-    refresh_seconds,
+    table_refresh_seconds,
 )
 from surefoot.web.dashboard.request_context import RequestContext
 from surefoot.web.plot_axes import Scale
@@ -80,9 +80,9 @@ async def returns(context: RequestContext) -> Response:
     jobs = listing.table.jobs if listing else []
     return context.page(
         "returns",
-        refresh_seconds(status, listing.table.total if listing else 0),
+        table_refresh_seconds(status, listing.table.total if listing else 0),
         status=status,
-        has_images=bool(await image_steps(context, status)),
+        has_images=await has_images(context, status),
         filters=query,
         listing=listing,
         sort=sort,

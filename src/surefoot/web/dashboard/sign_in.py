@@ -34,9 +34,9 @@ def _sign_on_cookie_name(state: str) -> str:
     return f"surefoot_sign_on_{re.sub(r'[^A-Za-z0-9]', '', state[:12])}"
 
 
-def safe_redirect_path(path: object) -> str:
-    """Return `path` if it is in the dashboard, or else "/ui/", so no redirect leaves the site."""
-    return path if isinstance(path, str) and re.fullmatch(r"/ui/[!-~]*", path) else "/ui/"
+def safe_redirect_path(path: object, default: str = "/ui/") -> str:
+    """Return `path` if it is in the dashboard, or else `default`, so no link leaves the site."""
+    return path if isinstance(path, str) and re.fullmatch(r"/ui/[!-~]*", path) else default
 
 
 class SignInPages:
