@@ -131,4 +131,5 @@ def test_format_6_keeps_the_registered_workflows(tmp_path, db, monkeypatch):
     files.update(later)
 
     with opened(tmp_path, db) as ledger:
-        assert list(map(tuple, ledger.dump("registered_workflow", columns))) == [row]
+        kept = ledger.dump("registered_workflow", [*columns, "keeps_destination"])
+        assert list(map(tuple, kept)) == [(*row, True)]

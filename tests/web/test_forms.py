@@ -7,6 +7,7 @@ import pytest
 from playwright.sync_api import expect
 
 from surefoot.protocol.views import Receipt
+from tests.maintenance.test_audit import execute
 from tests.support.browser import serious_problems
 from tests.support.harness import gate, until
 from tests.support.visitor import Visitor
@@ -215,6 +216,26 @@ def test_a_place_that_a_parameter_chooses_goes_to_its_first_user(sf, cluster, la
     assert [path.read_text() for path in sf.work.glob("out/results-bob/*/said.txt")] == ["bob\n"]
     sf("workflow", "register", "say.yaml", "--project", "lab", "--shared-outputs")
     assert ask("bob", "dry-run", "bob")["destination"] == f"{sf.work}/out/"
+
+
+def test_a_form_from_before_the_upgrade_moves_aside_only_while_its_place_is_held(sf, cluster, lab):
+    lab()
+    register = "workflow", "register", gated_workflow(sf), "--project", "lab"
+    sf(*register)
+    execute(sf, "UPDATE registered_workflow SET keeps_destination = TRUE")
+    sf(*register)
+
+    def ask(user, route):
+        token, body = cluster.token("user", "--user", user), json.dumps({"params": {"word": user}})
+        return json.loads(cluster.ask("POST", f"/v1/workflows/say/{route}", token, body)[1])
+
+    batches = [ask(user, "run")["status"]["id"] for user in ("ada", "bob")]
+    sf.touch()
+    for batch in batches:
+        sf("wait", batch)
+    assert sf.read("said.txt") == "ada\n"
+    assert [path.read_text() for path in sf.work.glob("results-bob/*/said.txt")] == ["bob\n"]
+    assert ask("bob", "dry-run")["destination"] == f"{sf.work}/"
 
 
 def test_one_name_gives_a_form_in_each_project(sf, cluster, lab, browser):

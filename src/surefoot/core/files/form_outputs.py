@@ -13,14 +13,24 @@ class EarlierRun(NamedTuple):
     is_live: bool
 
 
-def preferred_place(shared_outputs: bool, is_users_own_form: bool) -> OutputPlace:
+def preferred_place(is_for_all_users: bool, is_users_own_form: bool) -> OutputPlace:
     """A user's own form is one that the user registered, or one in the user's personal project.
 
     Such a form publishes where `surefoot run` would, because its user expects the outputs there.
     """
-    if shared_outputs or is_users_own_form:
+    if is_for_all_users or is_users_own_form:
         return OutputPlace.SHARED
     return OutputPlace.SHARED_IF_CHOSEN
+
+
+def is_held_by_another_run(earlier: EarlierRun | None) -> bool:
+    """Return whether a different run is still publishing to the place that a workflow names.
+
+    This is the only reason why a form from an earlier release publishes anywhere else.
+    """
+    if earlier is None or not earlier.is_live:
+        return False
+    return not (earlier.is_same_user and earlier.has_same_values)
 
 
 def must_use_own_folder(earlier: EarlierRun | None, has_used_own_folder: bool) -> bool:
@@ -29,4 +39,4 @@ def must_use_own_folder(earlier: EarlierRun | None, has_used_own_folder: bool) -
         return True  # The same values always lead to the same results, and never to a stale copy.
     if earlier is None:
         return False
-    return not earlier.is_same_user or (earlier.is_live and not earlier.has_same_values)
+    return not earlier.is_same_user or is_held_by_another_run(earlier)

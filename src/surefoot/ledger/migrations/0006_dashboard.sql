@@ -35,10 +35,12 @@ CREATE TABLE registered_workflow (
     registration  BLOB NOT NULL,
     registered_by TEXT NOT NULL,
     registered_at REAL NOT NULL,
+    -- True if the form is older than this format. Its users expect the outputs where they were.
+    keeps_destination BOOLEAN NOT NULL,
     PRIMARY KEY (project, name)
 );
-INSERT INTO registered_workflow (project, name, registration, registered_by, registered_at)
-SELECT project, name, registration, registered_by, registered_at FROM workflow;
+INSERT INTO registered_workflow
+SELECT project, name, registration, registered_by, registered_at, TRUE FROM workflow;
 DROP TABLE workflow;
 
 -- The form and the values that made a batch. The form may have been deleted since.

@@ -8,10 +8,11 @@ SELECT * FROM registered_workflow WHERE name = :name ORDER BY project;
 SELECT * FROM registered_workflow WHERE project = :project AND name = :name;
 
 -- name: save_workflow
-INSERT INTO registered_workflow (name, project, registration, registered_by, registered_at)
-VALUES (:name, :project, :registration, :registered_by, :registered_at)
+INSERT INTO registered_workflow
+       (name, project, registration, registered_by, registered_at, keeps_destination)
+VALUES (:name, :project, :registration, :registered_by, :registered_at, :keeps_destination)
     ON CONFLICT (project, name) DO UPDATE
-   SET registration = excluded.registration,
+   SET registration = excluded.registration, keeps_destination = excluded.keeps_destination,
        registered_by = excluded.registered_by, registered_at = excluded.registered_at;
 
 -- name: delete_workflow

@@ -13,6 +13,8 @@ class WorkflowRow(Row):
     """The encoded `Registration`, which has the file's path and the admin's environment."""
     registered_by: str
     registered_at: float
+    keeps_destination: bool = False
+    """True if the form was registered before members' runs got folders of their own."""
 
 
 class FormRunRow(Row):

@@ -9,7 +9,12 @@ from typing import IO
 
 from msgspec.structs import replace
 
-from surefoot.core.files.form_outputs import EarlierRun, must_use_own_folder, preferred_place
+from surefoot.core.files.form_outputs import (
+    EarlierRun,
+    is_held_by_another_run,
+    must_use_own_folder,
+    preferred_place,
+)
 from surefoot.errors import BadInput, Unavailable
 from surefoot.home import Home
 from surefoot.ledger.tables.workflows import FormRunRow, WorkflowRow
@@ -54,8 +59,9 @@ class FormPlanner:
         return self._turns[codec.decode(workflow.registration, Registration).path]
 
     async def check(self, workflow: WorkflowRow, user: Permissions, filled: Filled) -> FormCheck:
+        asked = _request(workflow, user, filled, is_dry_run=True)
         with scratch(self._home) as file:
-            return await self._plan(_request(workflow, user, filled, is_dry_run=True), file)
+            return await self._plan(workflow, asked, file)
 
     @asynccontextmanager
     async def submission(
@@ -64,7 +70,7 @@ class FormPlanner:
         """Plan a run. The submission is in a temporary file, which lasts as long as the block."""
         asked = _request(workflow, user, filled, is_dry_run=False)
         with scratch(self._home) as file:
-            check = await self._plan(asked, file)
+            check = await self._plan(workflow, asked, file)
             if check.problems:
                 raise BadInput("\n".join(map(str, check.problems)))
             submission = await asyncio.to_thread(Submission, file, SubmitterMode.LOCAL)
@@ -88,15 +94,17 @@ class FormPlanner:
             )
             yield submission, check
 
-    async def _plan(self, asked: PlanRequest, to: IO[bytes]) -> FormCheck:
+    async def _plan(self, workflow: WorkflowRow, asked: PlanRequest, to: IO[bytes]) -> FormCheck:
         reply = await self._ask_client(asked, to)
-        if self._must_plan_again_in_own_folder(asked, reply):
+        if self._must_plan_again_in_own_folder(workflow, asked, reply):
             to.truncate()
             again = replace(asked, filled=Filled(reply.check.params), place=OutputPlace.OWN)
             reply = await self._ask_client(again, to)
         return reply.check
 
-    def _must_plan_again_in_own_folder(self, asked: PlanRequest, reply: PlanReply) -> bool:
+    def _must_plan_again_in_own_folder(
+        self, workflow: WorkflowRow, asked: PlanRequest, reply: PlanReply
+    ) -> bool:
         destination, runs = reply.check.destination, self._view.ledger.workflows
         if asked.registration.shared_outputs or not destination or destination == reply.own_folder:
             return False
@@ -107,6 +115,8 @@ class FormPlanner:
                 has_same_values=codec.decode(last.params, dict[str, str]) == reply.check.params,
                 is_live=last.ended_at is None,
             )
+        if workflow.keeps_destination:
+            return is_held_by_another_run(earlier)
         has_used_own_folder = runs.last_run_at(path, to_bytes(reply.own_folder)) is not None
         return must_use_own_folder(earlier, has_used_own_folder)
 
@@ -144,6 +154,6 @@ def _request(
         filled=filled,
         user=user.user,
         is_trusted=user.is_admin,
-        place=preferred_place(registration.shared_outputs, is_own),
+        place=preferred_place(registration.shared_outputs or workflow.keeps_destination, is_own),
         is_dry_run=is_dry_run,
     )

@@ -8,6 +8,7 @@ import asyncio
 import io
 from hashlib import sha256
 
+from msgspec.structs import replace
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -120,6 +121,9 @@ class WorkflowApi:
             if before := tx.ledger.workflows.get(new.project, name):
                 path = codec.decode(before.registration, Registration).path
                 view.replaced = path if path != new.path else None
+                # Refreshing a form's environment must not move its outputs.
+                keeps_destination = before.keeps_destination and path == new.path
+                row = replace(row, keeps_destination=keeps_destination)
             tx.ledger.workflows.save(row)
             return view
 
