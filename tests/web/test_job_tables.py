@@ -54,10 +54,10 @@ def test_a_long_command_a_long_history_and_every_step_can_be_read(sf):
 
     job = visitor.ask("/ui/b/1/long/1").text
     assert LONG in job
-    assert "Events 1 to 200 of" in (earliest := follow(job, "Earlier events"))
-    assert "Later events" not in follow(earliest, "Later events")
+    assert "Events 1 to 200 of" in (earliest := follow(job, "Previous events"))
+    assert "Next events" not in follow(earliest, "Next events")
     listed = follow(visitor.ask("/ui/b/1").text, "All 502 steps")
-    everything = listed + follow(listed, "Later steps")
+    everything = listed + follow(listed, "Next steps")
     assert LONG in everything and len(set(re.findall(r'id="step-\w+"', everything))) == 502
 
 
@@ -74,7 +74,7 @@ def test_a_sweep_can_be_read_filtered_plotted_and_steered_in_a_browser(sf, brows
     expect(page.locator("#table tbody tr")).to_have_text([re.compile("condition is false")])
 
     page.locator("#views").get_by_role("link", name="Returns").click()
-    expect(page.locator("#shown")).to_have_text("8 jobs")
+    expect(page.get_by_label("Pages of jobs")).to_have_text("8 jobs")
     assert listed(page) == list("35814267")
     expect(page.locator("#table")).to_contain_text("extra7")
     expect(page.locator("[id='job-1/fit/8']")).to_contain_text(re.compile(r"40%\s*returns so far"))
@@ -176,7 +176,7 @@ def test_the_table_agrees_with_the_command_line_and_is_bounded_at_any_size(sf):
 
     sf("run", "--shell", 'for n in $(seq 45); do echo r$n=$n; done >> "$SUREFOOT_RETURN"')
     assert "See all their returns" in ask("jobs/4")
-    assert ">r45</a>" not in (first := ask("returns/4")) and "Later columns" in first
+    assert ">r45</a>" not in (first := ask("returns/4")) and "Next columns" in first
     assert "against job for 1 job" in first
     assert ">r45</a>" in ask("returns/4", first_column=40)
     assert "The plot cannot be drawn" in ask("returns/4", x="values.none")

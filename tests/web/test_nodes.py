@@ -132,6 +132,6 @@ def test_advice_is_a_button_for_a_member_and_words_for_a_viewer(sf, cluster, bro
     page.get_by_role("link", name=node).click()
     expect(page.locator("main button")).to_have_count(0)
     expect(page.locator("#history li")).to_have_count(200)
-    page.get_by_role("link", name="Earlier events").click()
+    page.get_by_role("link", name="Previous events").click()
     expect(page.locator("#history li").first).to_contain_text("joined")
     assert serious_problems(page) == []

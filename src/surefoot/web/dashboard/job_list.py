@@ -14,6 +14,7 @@ from surefoot.server.http.internal_client import Refused
 from surefoot.spec.limits import MAX_TABLE_DEPTH
 from surefoot.spec.returns import number_in
 from surefoot.web.dashboard.frames import has_images
+from surefoot.web.dashboard.list_pages import ListPage, position_in, with_links
 from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 from surefoot.web.value_filter import parse_filter
 
@@ -38,7 +39,7 @@ class JobFilters(msgspec.Struct):
 
     @property
     def start(self) -> int:
-        return int(self.cursor) if self.cursor.isdecimal() and len(self.cursor) < 16 else 0
+        return position_in(self.cursor) or 0
 
     def for_api(self) -> dict[str, object]:
         where = codec.encode(parse_filter(self.where)).decode()
@@ -78,13 +79,10 @@ class Listing(NamedTuple):
     start: int = 0
     problem: str | None = None
 
-    @property
-    def previous(self) -> int:
-        return max(0, self.start - JOBS_PER_TABLE_PAGE)
-
-    @property
-    def stop(self) -> int:
-        return self.start + len(self.table.jobs)
+    def page(self, context: RequestContext) -> ListPage[JobView]:
+        jobs, total = self.table.jobs, self.table.total
+        page = with_links(context, jobs, self.start, total, "cursor", JOBS_PER_TABLE_PAGE)
+        return page._replace(next=None) if self.is_at_depth_limit else page
 
     @property
     def actions(self) -> list[Action]:
@@ -97,7 +95,7 @@ class Listing(NamedTuple):
 
     @property
     def is_at_depth_limit(self) -> bool:
-        return MAX_TABLE_DEPTH <= self.stop < self.table.total
+        return MAX_TABLE_DEPTH <= self.start + len(self.table.jobs) < self.table.total
 
 
 def failed_listing(error: Refused | BadInput) -> Listing:

@@ -32,13 +32,6 @@ class _LogChoice(msgspec.Struct):
     """Where in the log to start. With no offset, the page follows the end of the log."""
 
 
-class _FileChoice(msgspec.Struct):
-    """Where the lists of outputs and of inputs start."""
-
-    outputs: str = ""
-    inputs: Annotated[int, Meta(ge=0)] = 0
-
-
 class LogWindow(NamedTuple):
     """The part of a log that the page shows. `start`, `stop` and `size` are in bytes."""
 
@@ -112,12 +105,12 @@ async def job(context: RequestContext) -> Response:
     # This is refused if the items are not known yet, and for an operator outside the project.
     with suppress(Refused):
         job_context = await api.get(f"scene/{address}", DebugContext)
-    files = context.query(_FileChoice)
+    inputs = job_context.inputs if job_context else []
     results = await api.get(
         f"results/{address}",
         Results,
         kind=ResultKind.OUTPUTS,
-        cursor=files.outputs,
+        cursor=context.request.query_params.get("outputs"),
         limit=_FILES_LISTED,
     )
     lines = (await api.read(f"history/{address}")).splitlines()
@@ -132,12 +125,11 @@ async def job(context: RequestContext) -> Response:
         job_context=job_context,
         results=results,
         outputs=await _previews(api, results.files),
-        files=files,
+        inputs=page_of(context, inputs, "inputs", _FILES_LISTED),
         history=page_of(context, history, "history", _EVENTS_LISTED, follows_end=True),
         log=log,
         is_following=choice.offset is None,
         trace=next((each for each in overview.traces if each.attempt == log.attempt), None),
         window_bytes=WINDOW_BYTES,
         text_bytes=_TEXT_BYTES,
-        inputs_stop=files.inputs + _FILES_LISTED,
     )

@@ -16,7 +16,7 @@ class _NodeFilters(msgspec.Struct):
     text: str = ""
 
 
-def _page_of_nodes(context: RequestContext, nodes: list[NodeView]) -> ListPage:
+def _page_of_nodes(context: RequestContext, nodes: list[NodeView]) -> ListPage[NodeView]:
     """List the live nodes first, and among them the nodes that are not ready."""
 
     def rank(node: NodeView) -> tuple[bool, float, bool, str]:
@@ -25,7 +25,7 @@ def _page_of_nodes(context: RequestContext, nodes: list[NodeView]) -> ListPage:
     return page_of(context, sorted(nodes, key=rank), "nodes", _NODES_LISTED)
 
 
-async def _history(context: RequestContext, path: str) -> ListPage:
+async def _history(context: RequestContext, path: str) -> ListPage[NodeEvent]:
     events = await context.api.get(f"{path}/history", list[NodeEvent])
     return page_of(context, events, "history", _EVENTS_LISTED, follows_end=True)
 

@@ -29,7 +29,6 @@ async def listing(context: RequestContext) -> Response:
         status=status,
         results=results,
         has_images=await has_images(context, status),
-        is_first_page=not query.cursor,
     )
 
 
@@ -56,4 +55,4 @@ async def provenance(context: RequestContext) -> Response:
     api, query = context.api, context.query(InputsQuery)
     status = await api.get(f"status/{context.path_param('address')}", Status)
     found = await api.get(f"lineage/{status.address}", JobProvenance, **asdict(query))
-    return context.page("provenance", 0, status=status, provenance=found, start=query.start)
+    return context.page("provenance", 0, status=status, provenance=found)

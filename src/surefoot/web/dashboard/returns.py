@@ -1,8 +1,5 @@
 """The page for a sweep: a table of what its jobs returned, a plot, and the table as CSV."""
 
-from typing import Annotated
-
-from msgspec import Meta
 from starlette.responses import Response
 
 from surefoot.errors import BadInput
@@ -20,6 +17,7 @@ from surefoot.web.dashboard.job_list import (
     failed_listing,
     table_refresh_seconds,
 )
+from surefoot.web.dashboard.list_pages import page_of
 from surefoot.web.dashboard.request_context import RequestContext
 from surefoot.web.plot_axes import Scale
 
@@ -34,7 +32,6 @@ class _ReturnsQuery(JobFilters):
     colour: str = ""
     x_scale: Scale = ""
     y_scale: Scale = ""
-    first_column: Annotated[int, Meta(ge=0)] = 0
 
     def for_api(self) -> dict[str, object]:
         return super().for_api() | {"returning_steps": True}
@@ -74,8 +71,8 @@ async def returns(context: RequestContext) -> Response:
         except Refused as refusal:
             plot_problem = failed_listing(refusal).problem
     columns = _columns(listing.table) if listing else []
-    first = query.first_column if query.first_column < len(columns) else 0
-    shown = columns[first : first + _COLUMNS_PER_PAGE]
+    column_page = page_of(context, columns, "first_column", _COLUMNS_PER_PAGE)
+    shown = list(column_page.entries)
     shown += [each for each in columns if each.key == sort.removeprefix("-") and each not in shown]
     jobs = listing.table.jobs if listing else []
     return context.page(
@@ -94,9 +91,7 @@ async def returns(context: RequestContext) -> Response:
         no_colour=_NO_COLOUR,
         columns=sorted(shown, key=columns.index),
         number_columns={each for each in shown if each.holds_numbers(jobs)},
-        all_columns=len(columns),
-        first_column=first,
-        columns_per_page=_COLUMNS_PER_PAGE,
+        column_page=column_page,
         most_sorted_in_csv=MAX_TABLE_DEPTH,
     )
 
