@@ -75,7 +75,7 @@ class SubmittedRow(Row):
 
     batch: int
     checksum: str | None
-    """None for a schedule's submission, and for those that earlier releases stored."""
+    """None unless a form made the submission."""
 
 
 class BatchReads(Tables):

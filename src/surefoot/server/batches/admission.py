@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Sequence
-from hashlib import sha256
 from typing import IO
 
 from msgspec.structs import replace
@@ -17,7 +16,6 @@ from surefoot.server.read_view import ReadView
 from surefoot.spec import webhooks
 from surefoot.spec.batch import BatchSpec
 from surefoot.spec.config import Config
-from surefoot.spec.modes import SubmitterMode
 from surefoot.spec.webhooks import WebhookUrl
 
 
@@ -40,15 +38,6 @@ def project_for(spec: BatchSpec, permissions: Permissions) -> str:
     return project
 
 
-def _with_checksum(file: IO[bytes], submitter: SubmitterMode) -> Submission:
-    checksum = sha256()
-    while block := file.read(1 << 20):
-        checksum.update(block)
-    submission = Submission(file, submitter)
-    submission.checksum = checksum.hexdigest()
-    return submission
-
-
 class Admission:
     """Reads a submission, and checks its project, earlier batches and destinations."""
 
@@ -66,9 +55,9 @@ class Admission:
     async def read(self, request: Request, file: IO[bytes]) -> Submission:
         submitter = caller_of(request).submitter
         submission = (
-            await asyncio.to_thread(_with_checksum, file, submitter)
+            await asyncio.to_thread(Submission, file, submitter)
             if is_large(file)
-            else _with_checksum(file, submitter)
+            else Submission(file, submitter)
         )
         spec, permissions = submission.spec, permissions_of(request, self._view.ledger)
         for earlier in spec.after:

@@ -69,7 +69,7 @@ class Submission:
         self.owner = ""
         self.sender: Sender | None = None
         self.checksum: str | None = None
-        """A checksum of the request, which tells a resent request from a new one."""
+        """A checksum of a form's values, which tells a resent form from a corrected one."""
         self.form_run: FormRunRow | None = None
         """The form that made the submission, if any. Its `batch` is set when it is saved."""
         self.is_large = is_large(file)
