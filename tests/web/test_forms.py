@@ -197,6 +197,21 @@ def test_the_server_publishes_a_forms_outputs_from_a_bucket(sf, cluster, minio):
     assert sf.read("said.txt") == "plain\n"
 
 
+@pytest.mark.one_ledger
+def test_the_server_leaves_to_a_node_the_outputs_behind_a_symlink(sf, cluster, lab):
+    lab(local="cpus: 0")
+    cluster.agent("ash")
+    sf.touch()
+    sf("workflow", "register", gated_workflow(sf), "--project", "lab")
+    (private := sf.root / "private").mkdir()
+    (sf.work / "results-ada").symlink_to(private)
+    cluster.ask("POST", "/v1/workflows/say/run", cluster.token("user", "--user", "ada"), "{}")
+    until(lambda: sf.status().obstacles or not sf.status().is_live)
+    assert not list(private.iterdir())
+    assert "publish" in sf.status().obstacles[0].message
+    assert sf.json("cancel", 1)["changed"] == 1
+
+
 def test_a_place_that_a_parameter_chooses_goes_to_its_first_user(sf, cluster, lab):
     lab()
     text = """
@@ -264,20 +279,22 @@ def test_one_name_gives_a_form_in_each_project(sf, cluster, lab, browser):
 
 
 @pytest.mark.one_ledger
-def test_an_idempotency_key_never_stands_for_two_different_requests(sf, cluster):
+def test_an_idempotency_key_never_stands_for_two_different_forms(sf, cluster):
     cluster.serve(local="cpus: 1")
     flow = sf.write("say.yaml", "params: {word: a}\nsteps: {say: {run: 'echo {word}'}}")
     sf("workflow", "register", flow)
-    step = {"name": "main", "run": "true"}
-    batch = {"steps": [step], "context": {"directory": str(sf.work), "environment": {}}}
-    for route, first, second in (
-        ("workflows/say/run", {"params": {"word": "b"}}, {"params": {"word": "c"}}),
-        ("batches", batch | {"name": "b"}, batch | {"name": "c"}),
-    ):
-        replies = [
-            cluster.ask("POST", f"/v1/{route}", cluster.token("admin"), json.dumps(body), route)
-            for body in (first, first, second)
-        ]
-        assert [status for status, _ in replies] == [200, 200, 400]
-        assert len({json.loads(reply)["status"]["id"] for _, reply in replies[:2]}) == 1
-        assert b"was used for a different request" in replies[2][1]
+
+    def send(route, body):
+        return cluster.ask("POST", f"/v1/{route}", cluster.token("admin"), json.dumps(body), route)
+
+    replies = [send("workflows/say/run", {"params": {"word": word}}) for word in "bbc"]
+    assert [status for status, _ in replies] == [200, 200, 400]
+    assert [json.loads(reply)["status"]["id"] for _, reply in replies[:2]] == [1, 1]
+    assert b"was used for a different request" in replies[2][1]
+
+    # A script that builds its submission again may have another environment by then.
+    for seconds in "12":
+        context = {"directory": str(sf.work), "environment": {"SECONDS": seconds}}
+        batch = {"name": "b", "steps": [{"name": "main", "run": "true"}], "context": context}
+        status, reply = send("batches", batch)
+        assert (status, json.loads(reply)["status"]["id"]) == (200, 2)

@@ -74,6 +74,8 @@ class Batch(LiveObject):
     unfinished: int = 0
     unsuccessful: int = 0
     unpublished: int = 0
+    needs_node_to_publish: bool = False
+    """True once the server has declined to publish the outputs itself. It is not saved."""
     ended_at: float | None = None
     idle_since: float | None = None
     idle_seconds: float = 0.0

@@ -84,6 +84,8 @@ def is_published_by_server(
     ledger: LedgerReader, state: State, batch: int, context: Context, owner: Owner
 ) -> bool:
     """Return whether the server itself publishes outputs, because a form has no client to do so."""
+    if batch in state.batches and state.batches[batch].needs_node_to_publish:
+        return False
     may_publish = server_may_publish(state.nodes.values(), context, owner)
     return may_publish and ledger.workflows.run_of(batch) is not None
 

@@ -33,8 +33,8 @@ from surefoot.storage.object_store import ObjectStore
 _log = logging.getLogger(__name__)
 _QUESTIONS_PER_NODE = 32
 _RETRY_SECONDS = 1.0
-PublishHere = Callable[[link.PublishOrder], Awaitable[link.Published]]
-"""Carries out an order to publish in the server's own process."""
+PublishHere = Callable[[link.PublishOrder], Awaitable[link.Published | None]]
+"""Carries out an order to publish in the server's own process, or declines with None."""
 
 
 class NodeRequests:
@@ -130,8 +130,17 @@ class NodeRequests:
 
     async def _publish_without_node(self, publishing: Publishing) -> None:
         assert self._publish_here
-        answer = await self._publish_here(publishing.order)
-        self._commits.post(partial(self._on_own_answer, publishing, answer))
+        if answer := await self._publish_here(publishing.order):
+            self._commits.post(partial(self._on_own_answer, publishing, answer))
+        else:
+            self._commits.post(partial(self._leave_to_nodes, publishing))
+
+    def _leave_to_nodes(self, publishing: Publishing, tx: Transaction) -> None:
+        id_ = publishing.order.batch
+        if self._publishing.get(id_) == (None, publishing):
+            del self._publishing[id_]
+            if batch := tx.state.batches.get(id_):
+                batch.needs_node_to_publish = True
 
     async def _check_for_client(self, publishing: Publishing, digests: set[str]) -> None:
         """Check that the store has the outputs that a client will publish.

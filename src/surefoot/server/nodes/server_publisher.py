@@ -5,16 +5,39 @@ is on the server's computer.
 """
 
 import asyncio
+import os
 from functools import partial
 
 from surefoot.node.files.object_cache import CachedSource, ObjectCache, RemoteStore
 from surefoot.node.files.server_requests import cause_of, digests_of, files_of, is_temporary
 from surefoot.protocol import link
 from surefoot.spec.files import File
+from surefoot.spec.paths import RESERVED_FOLDER, is_within
+from surefoot.spec.text import from_bytes, to_bytes
 from surefoot.storage.local import files as local_files
+from surefoot.storage.local.provenance import RECORDS_FILE
 from surefoot.storage.local.publish import publish
 
 _RETRY_SECONDS = 1.0
+_OWN_PATHS = (RECORDS_FILE, f"{RESERVED_FOLDER}/replaced", f"{RESERVED_FOLDER}/published")
+
+
+def _leaves_destination(order: link.PublishOrder) -> bool:
+    """Return whether a symlink would lead a write out of the order's destination.
+
+    Any job that could write there may have made the symlink, and the server has more rights than a
+    job. No job can make one after this check, because no node that shares the destination is left.
+    """
+    # Publishing replaces whatever has an output's name, and does not follow it.
+    places = {
+        (each.root, path)
+        for each in order.publications
+        for path in (*_OWN_PATHS, *(os.path.dirname(o.rstrip("/")) for o in each.outputs))
+    }
+    return not all(
+        is_within(from_bytes(os.path.realpath(to_bytes(root + path))) + "/", root)
+        for root, path in places
+    )
 
 
 class ServerPublisher:
@@ -25,10 +48,13 @@ class ServerPublisher:
         self._bucket = bucket
         self._turn = asyncio.Lock()
 
-    async def publish(self, order: link.PublishOrder) -> link.Published:
+    async def publish(self, order: link.PublishOrder) -> link.Published | None:
+        """Return None, and write nothing, if only a node may publish these outputs."""
         while True:
             try:
                 async with self._turn:
+                    if await asyncio.to_thread(_leaves_destination, order):
+                        return None
                     return link.Published(await self._try(order), order.batch)
             except Exception as error:
                 if not is_temporary(error):
