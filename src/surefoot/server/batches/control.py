@@ -32,10 +32,12 @@ def apply(
     request: str | None,
     who: str,
     changed_before: int = 0,
+    blocked: int = 0,
 ) -> tuple[str, int]:
     """Apply `action` to the jobs in `scope`, for the user `who`.
 
-    Return the full address and how many jobs changed.
+    Return the full address and how many jobs changed. `blocked` is the number of a retry's jobs
+    that will only be skipped again.
     """
     ledger = tx.ledger
     if (already := ledger.batches.jobs_changed_by(scope.batch.id, request)) is not None:
@@ -54,11 +56,19 @@ def apply(
         if first.KEY in body.settings:
             written.append(first.in_words(body.settings[first.KEY], changed))
         message = ", ".join(written) if action is Action.SET else counted(changed, "job")
+        if blocked:
+            message = _with_blocked_jobs(changed, min(blocked, changed))
         is_batch = scope.address == str(batch.id)
         one_step = None if is_batch or len({t.step for t in targets}) != 1 else targets[0].step
         position = targets[0].positions.start if scope.is_job else None
         tx.state.record(batch, action, message, one_step, position, request, changed, who)
     return scope.address, changed
+
+
+def _with_blocked_jobs(changed: int, blocked: int) -> str:
+    if blocked == changed:
+        return f"{counted(blocked, 'job')} that cannot run"
+    return f"{counted(changed - blocked, 'job')}, and {blocked:,} more that cannot run"
 
 
 def _refuse_secrets_for_other_accounts(tx: Transaction, scope: Scope, who: str) -> None:

@@ -81,6 +81,7 @@ async def apply(
     key: str | None,
     who: str,
     narrow: Callable[[LedgerReader, list[JobRange]], list[JobRange]] | None = None,
+    blocked: int = 0,
 ) -> tuple[str, int]:
     """Apply `action` in as many rounds as needed. Return the address and how many jobs changed.
 
@@ -116,7 +117,7 @@ async def apply(
         # scope, which is what marks a step as cancelled.
         is_rest = narrow or action in (Action.RETRY, Action.REDO, Action.REQUEUE, Action.SKIP)
         last = only(left) if is_rest else asked
-        done = control.apply(tx, action, last, body, request, who, changed)
+        done = control.apply(tx, action, last, body, request, who, changed, blocked)
         if progress:
             ledger.control_progress.delete(batch, request)
         return done

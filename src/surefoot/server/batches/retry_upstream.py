@@ -143,12 +143,18 @@ def add_warnings(
 
 
 async def retry(
-    view: ReadView, scope: Scope, sees: Callable[[str], bool], apply: Callable[[], Awaitable[int]]
+    view: ReadView,
+    scope: Scope,
+    sees: Callable[[str], bool],
+    apply: Callable[[int], Awaitable[int]],
 ) -> tuple[int, list[str]]:
-    """Call `apply` unless that is futile. Return how many jobs will run, and any warning."""
+    """Return how many jobs will run, and any warning.
+
+    Unless the retry is futile, this calls `apply` with the number of jobs that are blocked.
+    """
     upstream = await view.on_snapshot(partial(upstream_of, scope))
     if not upstream.blocked:
-        return await apply(), []
+        return await apply(0), []
     text = await view.on_snapshot(partial(warning, upstream, scope, sees))
-    changed = 0 if upstream.is_futile else await apply()
+    changed = 0 if upstream.is_futile else await apply(upstream.blocked)
     return max(0, changed - upstream.blocked), [text]

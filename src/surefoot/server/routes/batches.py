@@ -197,8 +197,11 @@ class BatchApi:
             permissions.must_steer(scope.batch.project, body.settings)
             return scope
 
-        async def apply() -> int:
-            return (await control_in_slices.apply(self._commits, action, find, body, key, who))[1]
+        async def apply(blocked: int = 0) -> int:
+            _, changed = await control_in_slices.apply(
+                self._commits, action, find, body, key, who, blocked=blocked
+            )
+            return changed
 
         scope = find()
         address, skipped, blocked = scope.address, 0, list[str]()

@@ -239,11 +239,11 @@ class SelectionApi:
             narrow = partial(previewed_jobs.still_matching, action, preview)
         key, who = request.headers.get("idempotency-key"), caller_of(request).user
 
-        async def apply() -> int:
-            commits = self._commits
-            return (
-                await control_in_slices.apply(commits, action, find, Steer(), key, who, narrow)
-            )[1]
+        async def apply(blocked: int = 0) -> int:
+            _, changed = await control_in_slices.apply(
+                self._commits, action, find, Steer(), key, who, narrow, blocked
+            )
+            return changed
 
         if action is Action.RETRY:
             sees = permissions_of(request, ledger).sees
