@@ -21,6 +21,7 @@ DERIVED = {
     "UPDATE batch SET ended_at = NULL WHERE id = 1": "batch 1 has not ended",
     "UPDATE counter SET last_batch = 1": "there is a later one",
     "UPDATE usage SET cost_millionths = -7": "has cost_millionths -7",
+    "DELETE FROM batch_text WHERE batch = 1": "a search cannot find batch 1",
     "DELETE FROM usage": "has count 0, but a recount finds 2",
     "UPDATE usage SET batch = 77": "usage for batch 77",
     "DELETE FROM reference WHERE kind = 'result'": "1 store reference wrong",

@@ -12,6 +12,8 @@ from surefoot.ledger.writer import LedgerWriter
 
 def repair(found: Sequence[AuditFinding], wall: float, new_id: int, ledger: LedgerWriter) -> None:
     ledger.audit.repair_shared_tables()
+    while ledger.search.lacks_text():
+        ledger.search.fill_in_some_text()
     for number in {each.batch for each in found if each.batch}:
         if batch := ledger.batches.get(number):
             ledger.audit.repair_batch(number, wall)

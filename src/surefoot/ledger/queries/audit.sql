@@ -183,6 +183,10 @@ SELECT 'the cache entry ' || cache_entry.key || ' leads to no result of its key 
   FROM cache_entry LEFT JOIN result ON result.id = cache_entry.result
  WHERE result.id IS NULL OR result.key <> cache_entry.key OR result.project <> cache_entry.project;
 
+-- name: audit_batches_can_be_searched_for
+SELECT 'a search cannot find batch ' || id || ', because its text is missing' AS text, NULL AS batch
+  FROM batch WHERE NOT hidden AND NOT EXISTS (SELECT 1 FROM batch_text WHERE batch_text.batch = id);
+
 -- name: audit_counter
 SELECT 'the last batch is counted as ' || last_batch || ', but there is a later one' AS text,
        NULL AS batch
@@ -212,6 +216,10 @@ SELECT 'token ' || token.id || ' has outlived node ' || token.node AS text, NULL
 -- name: repair_shared_counter
 UPDATE counter SET last_batch = (SELECT max(id) FROM batch)
  WHERE last_batch < (SELECT max(id) FROM batch);
+
+-- name: repair_shared_batch_text
+INSERT INTO batch_text SELECT id, '', '', '', '', FALSE FROM batch
+ WHERE NOT hidden AND NOT EXISTS (SELECT 1 FROM batch_text WHERE batch_text.batch = id);
 
 -- name: repair_shared_usage
 DELETE FROM usage WHERE batch <> 0 AND batch NOT IN (SELECT id FROM batch WHERE NOT hidden);
