@@ -49,7 +49,7 @@ class InboundMessages:
                     connection.reply = link.NodeRemoved(ledger.epoch)
                     return
                 lifecycle.on_return(state, ended, load_lost_attempts(ledger, state, ended))
-            else:
+            elif not caller.launch:  # A pool's node inherits nothing, and has many namesakes.
                 namesakes = ledger.nodes.named(hello.name)
         connection.reply = welcome = lifecycle.on_hello(state, hello)
         connection.node, connection.connection_id = state.nodes[hello.node], welcome.connection_id
