@@ -94,6 +94,32 @@ def test_a_command_runs_again_once_its_batch_is_cancelled_and_a_batch_follows_it
     sf("wait", 4)
 
 
+def test_a_command_runs_again_only_once_for_a_page_and_never_without_its_stdin(sf):
+    sf.write("in.txt", "bad\n")
+    sf("run", "--input", "in.txt", "--", "grep", "good", "in.txt", code=1)
+    sf.write("in.txt", "good\n")
+    owner = Visitor(sf.json("ui")["url"])
+    key = re.search(r'name="key" value="(\w+)"', owner.ask("/ui/retry/1").text)[1]
+    pressed = {"action": "retry", "choice": "run-again", "key": key}
+    assert [owner.ask("/ui/b/1", pressed).getheader("Location") for _ in "12"] == ["/ui/b/2"] * 2
+
+    flow = "params: {names: x}\nsteps: {a: {each: {lines: '{names}'}, run: 'false {line}'}}"
+    sf.flow(flow, "-p", "names=/dev/stdin", stdin=b"one\n", code=1)
+    assert "cannot submit batch 3" in words(press_retry(owner, 3, choice="run-again"))
+
+
+def test_the_history_counts_apart_the_jobs_that_a_retry_could_not_run(sf):
+    flow = """
+        steps:
+          a: {each: {range: 1-2}, run: "test {i} = 2"}
+          b: {each: {range: 1-2}, after_each: a, run: "false"}
+    """
+    sf.flow(flow, code=1)
+    assert sf.json("retry", "1/b")["changed"] == 1
+    (retry,) = (each for each in sf.json_lines("history", 1) if each["event"] == "retry")
+    assert retry["message"].startswith("1 job, and 1 more that cannot run")
+
+
 def test_the_server_reads_files_only_for_a_user_who_could_have_had_them_read(sf, cluster, browser):
     cluster.serve(local="cpus: 2")
     sf("project", "create", "lab")

@@ -36,10 +36,11 @@ def repeat(home: Home, asked: RepeatRequest) -> Receipt:
         "after": [str(batch) for batch in asked.after],  # `last` is another batch by now.
         "key": None,  # The key would only find the old batch.
         "paused": False,
+        "solve_again": False,  # That would change the packages, and the user's lock file.
     }
     draft = draft_of(Client(home, may_start=False), parsed.meta, options, command_line)
     warnings = draft.warnings()
-    receipt = draft.submit()
+    receipt = draft.submit(asked.idempotency_key)
     receipt.warnings = warnings
     if context.publisher is PublisherMode.CLIENT:
         receipt.warnings.append(

@@ -260,6 +260,7 @@ def _repeatable(parsed: dict[str, Any], options: dict[str, Any]) -> CommandLine 
     """Return the command line, unless the server could not get a whole batch by repeating it."""
     files = [*parsed["words"][:1], *options["params_file"]]
     files += [options[name] for name in ("commands", "lines", "sheet") if options[name]]
+    files += [each.partition("=")[2] for each in options["param"]]
     if is_remote() or options["into"] or any(map(_is_stream, files)):
         return None
     return CommandLine(tuple(map(from_system, parsed["arguments"])), current_directory())
@@ -267,7 +268,8 @@ def _repeatable(parsed: dict[str, Any], options: dict[str, Any]) -> CommandLine 
 
 def _is_stream(path: str) -> bool:
     is_descriptor = path == "-" or path.startswith(("/dev/stdin", "/dev/fd/", "/proc/"))
-    return is_descriptor or (os.path.exists(path) and not os.path.isfile(path))
+    is_ordinary = os.path.isfile(path) or os.path.isdir(path)
+    return is_descriptor or (os.path.exists(path) and not is_ordinary)
 
 
 def draft_of(

@@ -98,8 +98,8 @@ class Client:
             _path(route, address), kind, timeout_seconds, where=self._where, **query
         )
 
-    def submit(self, lines: Sequence[bytes]) -> views.Receipt:
-        return self.connection.post("/v1/batches", views.Receipt, lines)
+    def submit(self, lines: Sequence[bytes], idempotency_key: str | None = None) -> views.Receipt:
+        return self.connection.post("/v1/batches", views.Receipt, lines, None, idempotency_key)
 
     def control(
         self, action: Action, address: str, settings: Mapping[str, str] | None = None

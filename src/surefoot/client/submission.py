@@ -254,8 +254,8 @@ class Draft:
             self._files.upload(self._snapshot, replaces=True)
             return post(self._lines)
 
-    def submit(self) -> Receipt:
-        receipt = self.send(self._client.submit)
+    def submit(self, idempotency_key: str | None = None) -> Receipt:
+        receipt = self.send(partial(self._client.submit, idempotency_key=idempotency_key))
         if self._spec.context.publisher is PublisherMode.CLIENT:
             from surefoot.client.publish import record_destination  # Few commands need this.
 

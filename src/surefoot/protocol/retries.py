@@ -64,3 +64,4 @@ class RepeatRequest(msgspec.Struct):
     context: Context
     project: str
     after: list[int]
+    idempotency_key: str

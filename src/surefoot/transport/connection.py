@@ -129,10 +129,11 @@ class Connection:
         kind: type[T],
         body: Sequence[bytes] = (),
         timeout_seconds: float | None = None,
+        idempotency_key: str | None = None,
         /,
         **query: object,
     ) -> T:
-        sized = Body(sum(map(len, body)), body, os.urandom(16).hex())
+        sized = Body(sum(map(len, body)), body, idempotency_key or os.urandom(16).hex())
         return codec.decode(
             self._request_with_retries("POST", path, query, sized, timeout_seconds, _read_all), kind
         )

@@ -4,6 +4,7 @@ import asyncio
 import os
 from collections.abc import Sequence
 from functools import partial
+from hashlib import sha256
 from itertools import islice
 
 from starlette.requests import Request
@@ -31,8 +32,9 @@ from surefoot.server.http.bodies import as_json
 from surefoot.server.http.endpoint import Endpoint, caller_of
 from surefoot.server.read_view import ReadView
 from surefoot.server.reports import input_check
+from surefoot.server.routes.batches import submission_key
 from surefoot.spec.modes import SubmitterMode
-from surefoot.spec.text import from_bytes, shell_word
+from surefoot.spec.text import from_bytes, shell_word, to_bytes
 from surefoot.storage.local.digests import Digests
 
 _FAILURES_LISTED = 20
@@ -148,7 +150,8 @@ class RetryApi:
         if not step.context.command_line:
             return None
         earlier = [row.id for row in ledger.batches.earlier(scope.batch.id)]
-        return RepeatRequest(step.context, scope.batch.project, earlier)
+        key = sha256(to_bytes(f"{scope.batch.id}/{submission_key(request)}")).hexdigest()
+        return RepeatRequest(step.context, scope.batch.project, earlier, key)
 
     async def _run_again(self, request: Request) -> Response:
         scope = scope_of(request, self._view.ledger)

@@ -13,7 +13,7 @@ from surefoot.protocol.selection import ActionPreview, BatchPreview
 from surefoot.protocol.views import Receipt, Status, Steer, Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import counted, quoted
-from surefoot.web.dashboard.request_context import RequestContext
+from surefoot.web.dashboard.request_context import RequestContext, new_idempotency_key
 
 _SECONDS_TO_STOP = 40
 
@@ -48,6 +48,7 @@ async def _question(context: RequestContext, cause: str, refusal: Refused | None
         may_steer=overview.may_steer,
         preview=await _preview(context, cause),
         cause=cause,
+        key=new_idempotency_key(),
         problem=refusal and str(refusal),
     )
 
@@ -62,7 +63,7 @@ async def pressed(context: RequestContext, form: FormData) -> Response:
     cause = str(form.get("cause", ""))
     if choice == "run-again":
         try:
-            return await _run_again(context, cancels_first="cancel" in form)
+            return await _run_again(context, form)
         except Refused as refusal:
             return await _question(context, cause, refusal)
     if choice not in ("", "retry", "retry-upstream"):
@@ -98,14 +99,14 @@ async def _retry(context: RequestContext, route: str, cause: str) -> Steered | N
     return await context.api.post(f"selection/retry/{batches[0].id}", Steered, batches[0])
 
 
-async def _run_again(context: RequestContext, cancels_first: bool) -> Response:
+async def _run_again(context: RequestContext, form: FormData) -> Response:
     api, batch = context.api, context.path_param("address").partition("/")[0]
     # The batch must not be cancelled for a run that is sure to be refused.
-    if cancels_first and (await _preview(context, "")).may_run_again:
+    if "cancel" in form and (await _preview(context, "")).may_run_again:
         await api.post(f"cancel/{batch}", Steered, Steer())
         if (await api.get(f"status/{batch}", Status, wait=_SECONDS_TO_STOP)).is_live:
             raise Refused(503, f"batch {batch} is still stopping. Try again in a moment.")
-    receipt = await api.post(f"run-again/{batch}", Receipt)
+    receipt = await api.post(f"run-again/{batch}", Receipt, key=str(form.get("key", "")))
     new = receipt.status.id
     outcome = f"Batch {new} was submitted in place of batch {batch}, with the current files."
     if receipt.existed:
