@@ -178,11 +178,10 @@ def chromium():
 
 @pytest.fixture
 def browser(chromium):
-    chromium.errors.clear()
-    chromium.requests.clear()
+    chromium.forget_last_test()
     yield chromium
     chromium.close_pages()
-    assert chromium.errors == []
+    assert chromium.unexpected_errors() == []
     own = r"https?://(127\.0\.0\.1|localhost):|file:|data:"
     assert all(re.match(own, url) for url in chromium.requests)
 

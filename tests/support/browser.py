@@ -2,6 +2,7 @@
 
 import shutil
 from pathlib import Path
+from urllib.parse import urljoin
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -28,8 +29,19 @@ class Chromium:
         self._browser = self._playwright.chromium.launch(
             executable_path=shutil.which("chromium"), args=FLAGS
         )
+        self.forget_last_test()
+
+    def forget_last_test(self):
         self.errors = []
         self.requests = []
+        self._allowed = []
+
+    def allow_status(self, status):
+        """Let replies have this HTTP status, which Chromium logs as an error."""
+        self._allowed.append(f"status of {status}")
+
+    def unexpected_errors(self):
+        return [error for error in self.errors if not any(each in error for each in self._allowed)]
 
     def page(self, **options):
         page = self._browser.new_context(**options).new_page()
@@ -51,6 +63,16 @@ class Chromium:
     def close(self):
         self._browser.close()
         self._playwright.stop()
+
+
+def sign_in(page, token):
+    page.get_by_label("Token").fill(token)
+    with page.expect_navigation():
+        page.get_by_role("button", name="Sign in").click()
+
+
+def go_to(page, path):
+    page.goto(urljoin(page.url, path))
 
 
 def serious_problems(page, only_rules=None):

@@ -1,5 +1,6 @@
 """A server as a team runs it: behind TLS, with its store in S3, and with only a remote node."""
 
+from tests.support.browser import sign_in
 from tests.support.services import certificate
 
 
@@ -30,6 +31,5 @@ class SharedServer:
         """A page on which a user who has only a browser has pasted their token."""
         page = browser.page(ignore_https_errors=True, **options)
         page.goto(f"{self.url}/ui/")
-        page.get_by_label("Token").fill(self.cluster.token("user", "--user", name))
-        page.get_by_role("button", name="Sign in").click()
+        sign_in(page, self.cluster.token("user", "--user", name))
         return page

@@ -1,6 +1,8 @@
 """Ask for the dashboard's pages with no browser, so that any header can be sent."""
 
+import html
 import http.client
+import re
 from contextlib import closing
 from urllib.parse import urlencode, urlsplit
 
@@ -25,3 +27,13 @@ class Visitor:
         if "/sign-in" in path and (cookie := reply.getheader("Set-Cookie")):
             self.cookie = cookie.partition(";")[0]
         return reply
+
+
+def words_of(reply):
+    """Return the text of a page without its markup, with one space between words."""
+    return " ".join(html.unescape(re.sub("<[^>]*>", "", reply.text)).split())
+
+
+def hidden_fields(reply):
+    found = re.findall(r'<input type="hidden" name="([^"]*)" value="([^"]*)"', reply.text)
+    return {name: html.unescape(value) for name, value in found}

@@ -8,6 +8,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import go_to, sign_in
 from tests.support.harness import gate, until
 
 pytestmark = pytest.mark.one_ledger
@@ -107,7 +108,7 @@ def test_the_buttons_steer_jobs_and_drain_a_node(sf, browser):
     page.locator("#timeline").get_by_role("link").first.click()
     press("Drain", "draining")
     press("Resume", "ready")
-    page.goto(page.url.partition("/ui/")[0] + "/ui/b/1")
+    go_to(page, "/ui/b/1")
     press("Cancel", "Cancelled")
     sf.until_counts("1", cancelled=8, skipped=1)
 
@@ -121,8 +122,7 @@ def test_a_colleague_runs_a_workflow_from_its_form(sf, cluster, browser):
     sf("workflow", "register", flow, "--project", "lab", env=sf.env | {"GREETER": "boss"})
     page = browser.page(viewport={"width": 380, "height": 700})
     page.goto(f"{cluster.url}/ui/workflows")
-    page.get_by_label("Token").fill(cluster.token("user", "--user", "ada"))
-    page.keyboard.press("Enter")
+    sign_in(page, cluster.token("user", "--user", "ada"))
     page.get_by_role("link", name="greet").click()
     page.get_by_label("who").fill("$(touch pwned); 'x'")
     page.get_by_label("times").fill("2")
@@ -131,8 +131,7 @@ def test_a_colleague_runs_a_workflow_from_its_form(sf, cluster, browser):
     page.locator("[id='p.sheet']").fill(str(sf.home / "config.yaml"))
     page.get_by_role("button", name="Run").click()
     expect(page.locator("[id='problem.sheet']")).to_contain_text("is outside the workflow")
-    assert ["400" in each for each in browser.errors] == [True]
-    browser.errors.clear()
+    browser.allow_status(400)
 
     upload = {"name": "../my sheet.csv", "mimeType": "text/csv", "buffer": b"name\na\nb\n"}
     page.get_by_label("Or upload sheet").set_input_files(upload)
@@ -175,7 +174,7 @@ def test_a_jobs_text_and_files_are_shown_and_never_run(sf, browser):
     page.get_by_role("link", name="Start", exact=True).click()
     expect(page.locator("#log-text")).to_contain_text(NASTY)
     for path in ("", "b/1", "jobs/1"):
-        page.goto(page.url.partition("/ui/")[0] + f"/ui/{path}")
+        go_to(page, f"/ui/{path}")
         expect(page.locator("main")).to_contain_text("onerror=alert(1)")
         assert page.locator("main img, main script").count() == 0
 

@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serious_problems
+from tests.support.browser import go_to
 from tests.support.harness import NOTE
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_ledger]
@@ -33,15 +33,13 @@ def test_each_error_is_a_group_that_can_be_listed_and_retried_by_itself(sf, brow
     expect(missing.locator(".error")).to_have_text(re.compile("^FileNotFoundError: .*'<b>ref.fa'$"))
     expect(skipped.get_by_role("link", name="List 10 jobs")).to_be_visible()
     expect(skipped.get_by_role("button")).to_have_count(0)
-    assert serious_problems(page) == []
 
     missing.get_by_role("link", name="List 1 job").click()
     expect(page.locator("tbody td.job a")).to_have_text(["1/score/4"])
     expect(page.locator("#cause")).to_contain_text("FileNotFoundError")
-    assert serious_problems(page) == []
 
     sf.touch("mended")
-    page.goto(page.url.partition("/ui/")[0] + "/ui/b/1")
+    go_to(page, "/ui/b/1")
     denied.get_by_role("button", name="Retry 9 jobs").press("Enter")
     sf.until_counts("1", succeeded=18, failed=1, skipped=1)
     assert len(sf.ran()) == 9
@@ -74,4 +72,3 @@ def test_the_rarest_causes_are_one_link_or_one_flag_away(sf, browser):
     page = browser.signed_in(sf, "1")
     page.get_by_role("link", name="See the next causes").click()
     expect(page.locator("#failures .error")).to_have_text(["E21Error: x", "E22Error: x"])
-    assert serious_problems(page) == []

@@ -114,6 +114,5 @@ def test_every_page_is_linked_accessible_and_fits_a_phone(sf, pools, browser, py
         problems += problems_in_each_look(page, folder)
     assert problems == []
     assert ROUTES.keys() - {" ".join(kind.split()[:2]) for kind in seen} == set()
-    assert all("status of 404" in error for error in browser.errors)
-    browser.errors.clear()
+    browser.allow_status(404)
     sf.touch()

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 
 from surefoot.protocol.views import Receipt
 from tests.maintenance.test_audit import execute
-from tests.support.browser import serious_problems
+from tests.support.browser import serious_problems, sign_in
 from tests.support.harness import gate, until
 from tests.support.visitor import Visitor
 
@@ -44,15 +44,10 @@ def lab(sf, cluster):
     return start
 
 
-def sign_in(page, cluster, user):
-    page.get_by_label("Token").fill(cluster.token("user", "--user", user))
-    page.keyboard.press("Enter")
-
-
 def open_as(user, path, cluster, browser):
     page = browser.page()
     page.goto(cluster.url + path)
-    sign_in(page, cluster, user)
+    sign_in(page, cluster.token("user", "--user", user))
     return page
 
 
@@ -93,8 +88,7 @@ def test_a_form_marks_fields_and_warns_before_it_runs_and_loses_nothing(sf, clus
         expect(field).to_have_accessible_description(re.compile(message))
     expect(times).to_have_value("7")
     assert serious_problems(page) == []
-    assert ["400" in each for each in browser.errors] == [True]
-    browser.errors.clear()
+    browser.allow_status(400)
 
     mode.fill("fast")
     times.fill("2")
@@ -106,7 +100,6 @@ def test_a_form_marks_fields_and_warns_before_it_runs_and_loses_nothing(sf, clus
     upload(page, "name,wieght\na,1\n")
     press(page, "Run anyway")
     expect(page.locator("[id='problem.sheet']")).to_contain_text('it has a column "wieght"')
-    browser.errors.clear()
     upload(page, "name,mass\na,1\n")
     press(page)
 
@@ -114,7 +107,7 @@ def test_a_form_marks_fields_and_warns_before_it_runs_and_loses_nothing(sf, clus
     upload(page, "name,weight\na,\nb,5\n")
     press(page, "Run anyway")
     expect(warnings).to_contain_text('sheet: plate.csv, row 2, column "weight" is empty.')
-    assert sf.json_lines("status") in ([], [[]])
+    assert sf.json_lines("status") == []
 
     press(page, "Run anyway")
     expect(page.locator("#form-run")).to_contain_text(re.compile("fast.*plate.csv.*is empty", re.S))
@@ -136,7 +129,7 @@ def test_what_was_typed_outlasts_a_sign_in_and_nothing_runs_meanwhile(sf, cluste
     page.context.clear_cookies()
     press(page)
     expect(page.get_by_text("has kept what you typed")).to_be_visible()
-    sign_in(page, cluster, "ada")
+    sign_in(page, cluster.token("user", "--user", "ada"))
     expect(page.get_by_label("mode")).to_have_value("slow & careful")
     expect(page.get_by_text("Choose plate.csv again")).to_be_visible()
     assert serious_problems(page) == []
@@ -149,7 +142,7 @@ def test_what_was_typed_outlasts_a_sign_in_and_nothing_runs_meanwhile(sf, cluste
         tab.goto(cluster.user(name=user).json("ui")["url"])
         tab.goto(f"{cluster.url}/ui/workflows/score")
         expect(tab.get_by_label("mode")).to_have_value(value)
-    assert sf.json_lines("status") in ([], [[]])
+    assert sf.json_lines("status") == []
     assert not (sf.work / "uploads").exists()
 
 

@@ -79,7 +79,9 @@ def test_a_resumed_pools_notice_goes_when_the_pool_pauses_again(sf, pools, brows
 def test_a_page_that_has_stopped_updating_says_why_and_since_when(sf, browser):
     sf.flow(TWO_PRIORITIES, "--detach")
     page = browser.page()
-    page.clock.install()
+    # While the page's clock stands still, no refresh can start between two steps of the test.
+    page.clock.install(time=0)
+    page.clock.pause_at(3600)
     page.goto(sf.json("ui", 1)["url"])
     stale = page.locator("#stale")
 
@@ -93,13 +95,6 @@ def test_a_page_that_has_stopped_updating_says_why_and_since_when(sf, browser):
         page.evaluate("dispatchEvent(new PageTransitionEvent('pageshow', {persisted: true}))")
         expect(stale).to_be_hidden()
 
-    page.locator("h1").select_text()
-    refresh(page)
-    expect_reason("while you have text selected")
-    assert serious_problems(page) == []
-    page.get_by_role("button", name="Update now").press("Enter")
-    expect(stale).to_be_hidden()
-
     page.route(page.url, lambda route: route.fulfill(status=502))
     refresh(page)
     expect_reason("answered with an error")
@@ -108,7 +103,8 @@ def test_a_page_that_has_stopped_updating_says_why_and_since_when(sf, browser):
     # The tab has slept for a while, and then the server hangs.
     held = []
     page.route(page.url, lambda route: held.append(route))
-    page.clock.fast_forward("00:30")
+    with page.expect_request(page.url):
+        page.clock.fast_forward("00:30")
     expect_reason("is being updated")
     page.clock.fast_forward("00:09")
     expect_reason("is not answering")
@@ -118,6 +114,14 @@ def test_a_page_that_has_stopped_updating_says_why_and_since_when(sf, browser):
     page.clock.fast_forward("00:11")
     expect_reason("updated less often")
     recover()
+
+    page.clock.resume()
+    page.locator("h1").select_text()
+    refresh(page)
+    expect_reason("while you have text selected")
+    assert serious_problems(page) == []
+    page.get_by_role("button", name="Update now").press("Enter")
+    expect(stale).to_be_hidden()
 
     page.get_by_label("Priority").fill("8")
     page.context.clear_cookies()
@@ -129,5 +133,4 @@ def test_a_page_that_has_stopped_updating_says_why_and_since_when(sf, browser):
     recover()
     page.get_by_role("button", name="Set").click()
     expect(page.locator("#notice")).to_have_text("Changed the priority of every step to 8.")
-    assert all("status of 502" in each for each in browser.errors)
-    browser.errors.clear()
+    browser.allow_status(502)

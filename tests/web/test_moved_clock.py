@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from playwright.sync_api import expect
 
+from tests.support.browser import sign_in
 from tests.support.moved_clock import MovedClock
 
 pytestmark = pytest.mark.slow
@@ -14,13 +15,6 @@ MINUTE, HOUR, DAY = 60, 3600, 86400
 @pytest.fixture
 def clock(sf):
     return MovedClock(sf.root)
-
-
-def sign_in_with(page, cluster, token):
-    page.goto(f"{cluster.url}/ui/nodes")
-    page.get_by_label("Token").fill(token)
-    page.get_by_role("button", name="Sign in").click()
-    return page
 
 
 def heading_after_reload(page):
@@ -42,9 +36,11 @@ def test_links_last_five_minutes_and_sign_ins_seven_days_or_as_long_as_their_tok
     expect(latecomer.get_by_role("alert")).to_contain_text("has expired")
 
     lasting_token = cluster.token("user", "--user", "ada")
-    ada = sign_in_with(latecomer, cluster, lasting_token)
     guest_token = cluster.token("user", "--user", "guest", "--expires", "2d")
-    guest = sign_in_with(browser.page(), cluster, guest_token)
+    ada, guest = latecomer, browser.page()
+    for page, token in ((ada, lasting_token), (guest, guest_token)):
+        page.goto(f"{cluster.url}/ui/nodes")
+        sign_in(page, token)
     expect(guest.get_by_role("heading", level=1)).to_have_text("Nodes")
     clock.set_offset(2 * DAY - HOUR)
     assert heading_after_reload(guest) == "Nodes"
@@ -56,11 +52,9 @@ def test_links_last_five_minutes_and_sign_ins_seven_days_or_as_long_as_their_tok
     assert [*map(heading_after_reload, (owner, ada))] == ["Batches", "Nodes"]
     clock.set_offset(7 * DAY + HOUR)
     assert [*map(heading_after_reload, (owner, ada))] == ["Sign in", "Sign in"]
-    ada.get_by_label("Token").fill(lasting_token)
-    ada.get_by_role("button", name="Sign in").click()
+    sign_in(ada, lasting_token)
     expect(ada.get_by_role("heading", level=1)).to_have_text("Nodes")
-    assert all("status of 401" in error for error in browser.errors)
-    browser.errors.clear()
+    browser.allow_status(401)
 
 
 def test_spend_is_split_at_midnight_and_a_monthly_budget_starts_again_on_the_first(

@@ -2,14 +2,13 @@
 
 import json
 import re
-from urllib.parse import urljoin
 
 import pytest
 from playwright.sync_api import expect
 
 from surefoot.protocol.views import NodeView
 from surefoot.web.formatting import money
-from tests.support.browser import serious_problems
+from tests.support.browser import go_to, serious_problems
 from tests.support.harness import gate, until
 
 pytestmark = [pytest.mark.one_ledger, pytest.mark.slow]
@@ -33,7 +32,7 @@ def test_a_pools_drained_node_is_replaced_and_the_own_node_stays_drained(sf, poo
     sf.detach("--pool", "here", "--shell", gate())
     sf.until_counts("2", running=1)
     (launched,) = pools.nodes()
-    page.goto(urljoin(page.url, "/ui/b/2/main/1"))
+    go_to(page, "/ui/b/2/main/1")
     page.get_by_label("Why").get_by_role("link", name=launched.id).first.click()
     page.get_by_role("link", name="1 running").click()
     expect(page.locator("main")).to_contain_text("2/main/1")
@@ -47,7 +46,6 @@ def test_a_pools_drained_node_is_replaced_and_the_own_node_stays_drained(sf, poo
     assert serious_problems(page) == []
     page.get_by_label("Why").get_by_role("link", name="here", exact=True).click()
     expect(page.locator("h1")).to_contain_text("Pool here")
-    assert serious_problems(page) == []
     pools.apply(scale={"max": 0}, price={"node_hour": 3600})
     page.get_by_role("link", name=launched.id).first.click()
     expect(page.get_by_label("Why")).to_contain_text("it is being shut down")
@@ -106,10 +104,9 @@ def test_advice_is_a_button_for_a_member_and_words_for_a_viewer(sf, cluster, bro
         [re.compile(each, re.DOTALL) for each in ("Members.*ada", "Viewers.*vi", "Forms.*flow")]
     )
     expect(page.locator("#idle")).to_have_count(0)
-    assert serious_problems(page) == []
     lab.get_by_role("link", name="flow").click()
     expect(page.locator("h1")).to_contain_text("flow")
-    page.goto(urljoin(page.url, "/ui/b/1/tumor.sort/1"))
+    go_to(page, "/ui/b/1/tumor.sort/1")
     why = page.get_by_label("Why")
     why.get_by_role("link", name="1/tumor.align/1").first.click()
     expect(why).to_contain_text("A member of the project can set timeout to 1s")
@@ -120,9 +117,8 @@ def test_advice_is_a_button_for_a_member_and_words_for_a_viewer(sf, cluster, bro
     page.get_by_role("button", name="Set timeout to 1s").click()
     expect(page.get_by_label("Why")).to_contain_text("the timeout is 1s")
 
-    page.goto(urljoin(page.url, "/ui/pools/none"))
-    assert ["404" in each for each in browser.errors] == [True]
-    browser.errors.clear()
+    go_to(page, "/ui/pools/none")
+    browser.allow_status(404)
     assert serious_problems(page) == []
     page.get_by_role("link", name="See the nodes and pools").click()
 

@@ -1,13 +1,10 @@
 """What the preview of a redo says, and that the redo then does exactly that."""
 
-import html
-import re
-
 import pytest
 
 from surefoot.core.explain.redo import numbers_in_words
 from tests.support.harness import NOTE, gate
-from tests.support.visitor import Visitor
+from tests.support.visitor import Visitor, hidden_fields, words_of
 
 FILM = f"""
     steps:
@@ -25,11 +22,6 @@ FILM = f"""
 """
 
 
-def _fields(page):
-    found = re.findall(r'<input type="hidden" name="(jobs|key)" value="([^"]*)"', page)
-    return {name: html.unescape(value) for name, value in found}
-
-
 def test_numbers_are_listed_in_order_with_their_neighbours_joined():
     runs = [range(35, 36), range(10, 5, -1), range(1, 6), range(21, 30, 2), range(21, 30, 2)]
     assert numbers_in_words(runs) == "1-10, 21-29x2, 35"
@@ -43,7 +35,7 @@ def test_the_page_and_the_command_name_the_whole_chunk_and_the_jobs_that_then_ru
     sf.flow(FILM)
     sf.ran()
     visitor = Visitor(sf.json("ui")["url"])
-    page = html.unescape(visitor.ask("/ui/redo/1/render?selected=6").text)
+    page = words_of(visitor.ask("/ui/redo/1/render?selected=6"))
     printed = sf("redo", "1/render/6", "--dry-run")
     for said in (
         "the whole chunk runs again: frames 5-8.",
@@ -61,8 +53,8 @@ def test_the_page_and_the_command_name_the_whole_chunk_and_the_jobs_that_then_ru
     assert sorted(sf.ran()) == ["film/1", "grade/5", "grade/7", "render/5"]
 
     for selected, problem in (("", "Nothing is selected"), ("x", "not a range"), ("99", "nothing")):
-        page = visitor.ask(f"/ui/redo/1/render?selected={selected}").text
-        assert problem in page and not _fields(page)
+        reply = visitor.ask(f"/ui/redo/1/render?selected={selected}")
+        assert problem in reply.text and not hidden_fields(reply)
 
 
 @pytest.mark.slow
@@ -71,12 +63,12 @@ def test_redo_runs_only_the_jobs_that_its_page_listed_and_runs_them_once(sf):
     sf.detach("--range", "1-2", "--shell", f"[ {{i}} = 1 ] || {gate()}; {NOTE}")
     sf.until_counts("1", succeeded=1)
     visitor = Visitor(sf.json("ui")["url"])
-    page = visitor.ask("/ui/redo/1").text
-    assert "Redo 1 job<" in page and "leaves out 1 job" in page
+    asked = visitor.ask("/ui/redo/1")
+    assert "Redo 1 job<" in asked.text and "leaves out 1 job" in asked.text
     sf.touch()
     sf("wait", 1)
     sf.ran()
     for _ in range(2):
-        assert visitor.ask("/ui/redo/1", _fields(page)).getheader("Location") == "/ui/b/1"
+        assert visitor.ask("/ui/redo/1", hidden_fields(asked)).getheader("Location") == "/ui/b/1"
         sf("wait", 1)
     assert sf.ran() == ["main/1"]

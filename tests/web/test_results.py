@@ -7,7 +7,7 @@ from hashlib import sha256
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serious_problems
+from tests.support.browser import go_to, serious_problems
 from tests.support.harness import gate
 
 pytestmark = pytest.mark.slow
@@ -52,7 +52,6 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     results = page.locator("#results")
     expect(results).to_contain_text("80 files")
     expect(results).to_contain_text("incomplete: 1 job has not ended")
-    assert serious_problems(page) == []
     name, files = download(page, "Download what is ready")
     assert name == "surefoot-1-published-incomplete.zip"
     assert b"1 job has not ended" in files.pop("INCOMPLETE.txt")
@@ -68,7 +67,6 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     expect(results.locator("tbody tr")).to_have_count(100)
     page.get_by_role("link", name="Next files").click()
     expect(results.locator("tbody tr")).to_have_count(20)
-    assert serious_problems(page) == []
 
     name, files = download(page, "RO-Crate")
     assert name == "surefoot-1-crate.zip" and files.items() > frames(1, 2, 3).items()
@@ -77,7 +75,6 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     last.get_by_role("link", name="What made it").click()
     expect(page.locator("#recipe")).to_contain_text("QUALITY=high")
     page.get_by_role("link", name="Next inputs").click()
-    assert serious_problems(page) == []
     page.get_by_role("row", name="tiles/219").get_by_role("link", name="1/tiles/1").click()
     expect(page.locator("#recipe")).to_contain_text("cat scene.txt")
     expect(page.locator("#inputs")).to_contain_text(sha256(b"a teapot\n").hexdigest())
@@ -86,10 +83,9 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     page.get_by_role("link", name="Next outputs").click()
     expect(page.get_by_role("link", name="tiles/219")).to_be_visible()
     assert len(download(page, "Download all")[1]) == 120
-    page.goto(page.url.partition("/1/tiles")[0] + "/1/frames/1")
+    go_to(page, "/ui/b/1/frames/1")
     page.get_by_role("link", name="Next inputs").click()
     expect(page.get_by_role("link", name="tiles/219")).to_be_visible()
-    assert serious_problems(page) == []
 
     lost = sha256(frames(1)["frames/1/100.txt"]).hexdigest()
     os.unlink(sf.home / "store/objects" / lost[:2] / lost)
@@ -100,8 +96,7 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     name, files = download(page, "Download the rest")
     assert name.endswith("-incomplete.zip") and b"frames/1/100.txt" in files["INCOMPLETE.txt"]
     assert len(files) == 40
-    assert all("status of 409" in error for error in browser.errors)
-    browser.errors.clear()
+    browser.allow_status(409)
 
 
 def test_a_member_downloads_all_results_from_a_remote_node_and_a_bucket_over_tls(

@@ -1,6 +1,5 @@
 """Retry, when the jobs' inputs have changed or the work before them has failed."""
 
-import html
 import json
 import re
 
@@ -12,7 +11,7 @@ from surefoot.protocol.views import Receipt
 from surefoot.protocol.workflows import Attachment, Filled
 from tests.support.browser import serious_problems
 from tests.support.harness import gate
-from tests.support.visitor import Visitor
+from tests.support.visitor import Visitor, words_of
 
 pytestmark = [pytest.mark.slow, pytest.mark.one_ledger]
 CHECK = """
@@ -25,10 +24,6 @@ CHECK = """
         run: grep good in{i}.txt > out{i}; echo {label} >> out{i}
       join: {inputs: ["out*"], outputs: [all], run: "cat {inputs} > all"}
 """
-
-
-def words(reply):
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", reply.text)).split())
 
 
 def press_retry(visitor, address, **fields):
@@ -74,11 +69,11 @@ def test_a_command_runs_again_once_its_batch_is_cancelled_and_a_batch_follows_it
     sf.until_counts("1", failed=1, running=1)
     owner = Visitor(sf.json("ui")["url"])
     sf.write("in.txt", "good\n")
-    assert "Cancel batch 1 and run with the new files" in words(press_retry(owner, 1))
+    assert "Cancel batch 1 and run with the new files" in words_of(press_retry(owner, 1))
     asked = press_retry(owner, 1, cause="exit_code")
-    assert "Retry 1 job, with the old copy" in words(asked) and 'value="exit_code"' in asked.text
+    assert "Retry 1 job, with the old copy" in words_of(asked) and 'value="exit_code"' in asked.text
     refused = press_retry(owner, 1, choice="run-again")
-    assert refused.status == 400 and "overlaps an output" in words(refused)
+    assert refused.status == 400 and "overlaps an output" in words_of(refused)
     press_retry(owner, 1, choice="run-again", cancel="first")
     sf.touch()
     sf("wait", 2)
@@ -88,7 +83,7 @@ def test_a_command_runs_again_once_its_batch_is_cancelled_and_a_batch_follows_it
     sf("run", "--after", "last", "--", "true", code=1)
     assert "Next: surefoot retry 3 4" in sf("retry", 4).err
     assert sf.json("retry", 4, "--state", "skipped")["changed"] == 0
-    assert "3/main/1 failed" in words(press_retry(owner, 4))
+    assert "3/main/1 failed" in words_of(press_retry(owner, 4))
     sf.touch("mended")
     press_retry(owner, 4, choice="retry-upstream")
     sf("wait", 4)
@@ -105,7 +100,7 @@ def test_a_command_runs_again_only_once_for_a_page_and_never_without_its_stdin(s
 
     flow = "params: {names: x}\nsteps: {a: {each: {lines: '{names}'}, run: 'false {line}'}}"
     sf.flow(flow, "-p", "names=/dev/stdin", stdin=b"one\n", code=1)
-    assert "cannot submit batch 3" in words(press_retry(owner, 3, choice="run-again"))
+    assert "cannot submit batch 3" in words_of(press_retry(owner, 3, choice="run-again"))
 
 
 def test_the_history_counts_apart_the_jobs_that_a_retry_could_not_run(sf):
@@ -144,10 +139,10 @@ def test_the_server_reads_files_only_for_a_user_who_could_have_had_them_read(sf,
         (ada, 2, "does not read its owner's files for other users"),
         (owner, 3, "came from the submitter's own computer"),
     ):
-        said = words(press_retry(visitor, batch))
+        said = words_of(press_retry(visitor, batch))
         assert reason in said and "changed after" not in said and "surefoot run" not in said
         refused = press_retry(visitor, batch, choice="run-again")
-        assert refused.status == 400 and "cannot submit batch" in words(refused)
+        assert refused.status == 400 and "cannot submit batch" in words_of(refused)
 
     page = browser.signed_in(remote, 1)
     page.locator("#retry").click()
@@ -167,5 +162,5 @@ def test_a_retry_says_that_it_cannot_see_a_fix_to_an_uploaded_file(sf):
     filled = Filled(files={"sheet": Attachment("codes.csv", b"code\n1\n")})
     sf.client.connection.post("/v1/workflows/up/run", Receipt, [codec.encode(filled)])
     sf("wait", 1, code=1)
-    said = words(press_retry(Visitor(sf.json("ui")["url"]), 1))
+    said = words_of(press_retry(Visitor(sf.json("ui")["url"]), 1))
     assert re.search(r"uploaded in a form: \S+/codes.csv Run with the new files", said)
