@@ -77,6 +77,10 @@ def _condition(name: str, value: str) -> str:
     return f"{name}={in_shell_quotes(value) if value.endswith(',') else shell_word(value)}"
 
 
+def address_in_words(address: str) -> str:
+    return address if "/" in address else f"batch {address}"
+
+
 def omission_in_words(reason: Reason) -> str:
     return _OMISSIONS.get(reason) or reason.replace("_", " ")
 

@@ -54,6 +54,7 @@ def _environment() -> jinja2.Environment:
         "mention": links.mention,
         "next_step": next_steps.next_step,
         "split_advice": next_steps.split_advice,
+        "address_in_words": formatting.address_in_words,
         "groups": formatting.groups,
         "moment": formatting.moment,
         "money": formatting.money,

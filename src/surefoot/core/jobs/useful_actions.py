@@ -8,7 +8,17 @@ from collections.abc import Collection, Iterator, Sequence
 
 from surefoot.core.jobs.control import Target, follows_from_failure, is_being_ended, is_spared
 from surefoot.core.model.statuses import OMITTED_BY_USER, JobStatus
-from surefoot.protocol.states import UNSUCCESSFUL, Action, JobState, Reason
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
+
+STATES_CHANGED: dict[Action, Sequence[JobState]] = {
+    Action.RETRY: UNSUCCESSFUL,
+    Action.PAUSE: UNFINISHED,
+    Action.RESUME: UNFINISHED,
+    Action.REQUEUE: (JobState.RUNNING,),
+    Action.CANCEL: UNFINISHED,
+}
+"""The states of the jobs that each action can change, in the order of the actions' buttons."""
+FOR_WHOLE_STEPS = (Action.PAUSE, Action.RESUME)
 
 
 def useful_actions(
@@ -21,6 +31,25 @@ def useful_actions(
         if target.is_whole and not is_job:
             found.update(_for_step(target))
     return [action for action in Action if action in found]
+
+
+def actions_across_batches(state: JobState) -> list[Action]:
+    """List what can be done to one job that is selected among the jobs of many batches."""
+    return [
+        action
+        for action, states in STATES_CHANGED.items()
+        if state in states and action not in FOR_WHOLE_STEPS
+    ]
+
+
+def action_within_batch(state: JobState, reason: Reason | None) -> Action | None:
+    """Choose what to offer for one job that is selected among the jobs of its batch."""
+    if state in UNFINISHED:
+        return Action.CANCEL
+    if state in UNSUCCESSFUL:
+        return Action.RETRY
+    # A job that its workflow omitted would only be omitted again.
+    return Action.REDO if state is JobState.SUCCEEDED or reason is Reason.OMITTED else None
 
 
 def _for_ended_job(status: JobStatus) -> Iterator[Action]:

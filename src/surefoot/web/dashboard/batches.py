@@ -3,6 +3,7 @@
 from msgspec.structs import asdict
 from starlette.responses import Response
 
+from surefoot.core.jobs.useful_actions import STATES_CHANGED
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
 from surefoot.protocol.results import Results
@@ -11,7 +12,6 @@ from surefoot.protocol.views import Why
 from surefoot.web.dashboard.forms import form_run
 from surefoot.web.dashboard.frames import has_images
 from surefoot.web.dashboard.jobs import job
-from surefoot.web.dashboard.queue_filters import STATES_CHANGED
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     RequestContext,
@@ -25,13 +25,14 @@ _RESULTS_SHOWN = 3
 async def search(context: RequestContext) -> Response:
     query = context.query(SearchQuery)
     found = await context.api.get("search", Found, **asdict(query))
+    offered = {action for actions in found.actions.values() for action in actions}
     return context.page(
         "batches",
         LIVE_REFRESH_SECONDS,
         found=found,
         query=query,
         is_filtered=query != SearchQuery(),
-        actions=[a for a in STATES_CHANGED if any(a in each for each in found.actions.values())],
+        actions=[action for action in STATES_CHANGED if action in offered],
     )
 
 

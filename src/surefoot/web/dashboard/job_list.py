@@ -1,114 +1,22 @@
-"""The page that lists the jobs at an address, and what it shares with the table of returns."""
+"""The page that lists the jobs at an address."""
 
-from typing import NamedTuple
-
-import msgspec
 from starlette.responses import Response
 
 from surefoot.errors import BadInput
-from surefoot.protocol import codec
-from surefoot.protocol.job_tables import JOBS_PER_TABLE_PAGE, RETURNS, VALUES, JobTable
-from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState, Reason
-from surefoot.protocol.views import JobView, Status
+from surefoot.protocol.job_tables import RETURNS, JobTable
+from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import Refused
-from surefoot.spec.limits import MAX_TABLE_DEPTH
-from surefoot.spec.returns import number_in
 from surefoot.web.dashboard.frames import has_images
-from surefoot.web.dashboard.list_pages import ListPage, position_in, with_links
-from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
-from surefoot.web.value_filter import parse_filter
+from surefoot.web.dashboard.job_tables import (
+    Column,
+    JobFilters,
+    Listing,
+    failed_listing,
+    table_refresh_seconds,
+)
+from surefoot.web.dashboard.request_context import RequestContext
 
 _RETURNS_SHOWN = 6
-_MOST_JOBS_SORTED_AT_EACH_REFRESH = 50_000
-
-
-class JobFilters(msgspec.Struct):
-    """The part of a page's URL that chooses jobs and their order."""
-
-    state: str = ""
-    reason: str = ""
-    cause: str = ""
-    where: str = ""
-    sort: str = ""
-    cursor: str = ""
-    """The number of jobs on the pages before this one."""
-
-    @property
-    def is_filtered(self) -> bool:
-        return bool(self.state or self.reason or self.cause or self.where.strip())
-
-    @property
-    def start(self) -> int:
-        return position_in(self.cursor) or 0
-
-    def for_api(self) -> dict[str, object]:
-        where = codec.encode(parse_filter(self.where)).decode()
-        return {"state": self.state, "reason": self.reason, "cause": self.cause, "where": where}
-
-
-class Column(NamedTuple):
-    """A column that holds one of the items' values, or one of the returns."""
-
-    prefix: str
-    name: str
-
-    @property
-    def key(self) -> str:
-        return self.prefix + self.name
-
-    def of(self, job: JobView) -> str | None:
-        return (job.values if self.prefix == VALUES else job.returns).get(self.name)
-
-    def holds_numbers(self, jobs: list[JobView]) -> bool:
-        return any(number_in(self.of(job) or "") is not None for job in jobs)
-
-
-def _action_for(job: JobView) -> Action | None:
-    if job.state in UNFINISHED:
-        return Action.CANCEL
-    if job.state in UNSUCCESSFUL:
-        return Action.RETRY
-    # A job that its workflow omitted would only be omitted again.
-    return Action.REDO if job.state is JobState.SUCCEEDED or job.reason is Reason.OMITTED else None
-
-
-class Listing(NamedTuple):
-    """One page of jobs, or the reason why there is none."""
-
-    table: JobTable
-    start: int = 0
-    problem: str | None = None
-
-    def page(self, context: RequestContext) -> ListPage[JobView]:
-        jobs, total = self.table.jobs, self.table.total
-        page = with_links(context, jobs, self.start, total, "cursor", JOBS_PER_TABLE_PAGE)
-        return page._replace(next=None) if self.is_at_depth_limit else page
-
-    @property
-    def actions(self) -> list[Action]:
-        """The actions with which the user can change some job on this page."""
-        useful = {_action_for(job) for job in self.table.jobs if self.can_select(job)}
-        return [each for each in (Action.RETRY, Action.REDO, Action.CANCEL) if each in useful]
-
-    def can_select(self, job: JobView) -> bool:
-        return self.table.may_steer and _action_for(job) is not None
-
-    @property
-    def is_at_depth_limit(self) -> bool:
-        return MAX_TABLE_DEPTH <= self.start + len(self.table.jobs) < self.table.total
-
-
-def failed_listing(error: Refused | BadInput) -> Listing:
-    """Turn a mistake in a filter or an order into a message beside the form that can mend it."""
-    if isinstance(error, Refused) and not error.is_bad_request:
-        raise error
-    return Listing(JobTable(jobs=[], total=0, value_names=[], return_names=[]), 0, str(error))
-
-
-def table_refresh_seconds(status: Status, jobs_sorted: int) -> int:
-    if jobs_sorted > _MOST_JOBS_SORTED_AT_EACH_REFRESH:
-        return 0
-    return refresh_seconds(status.is_live)
 
 
 async def jobs(context: RequestContext) -> Response:
@@ -117,9 +25,8 @@ async def jobs(context: RequestContext) -> Response:
     status = await api.get(f"status/{address}", Status, causes=bool(filters.cause))
     try:
         query = filters.for_api() | {"sort": filters.sort, "start": filters.start}
-        listing = Listing(
-            await api.get(f"table/{status.address}", JobTable, **query), filters.start
-        )
+        table = await api.get(f"table/{status.address}", JobTable, **query)
+        listing = Listing(table, filters.start)
     except (Refused, BadInput) as error:
         listing = failed_listing(error)
     names = listing.table.return_names

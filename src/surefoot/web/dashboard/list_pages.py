@@ -47,13 +47,13 @@ def page_of(
     start, total = position_in(context.request.query_params.get(parameter, "")), len(entries)
     if start is None or start >= total:
         start = max(0, total - size) if follows_end else 0
-    page = with_links(context, entries[start : start + size], start, total, parameter, size)
+    page = page_at(context, entries[start : start + size], start, total, parameter, size)
     if follows_end and page.next and page.stop + size >= total:
         return page._replace(next=context.link(**{parameter: None}))
     return page
 
 
-def with_links(
+def page_at(
     context: RequestContext, entries: Sequence[T], start: int, total: int, parameter: str, size: int
 ) -> ListPage[T]:
     """Make a page of `entries`, which are the part of a list that begins at `start`."""

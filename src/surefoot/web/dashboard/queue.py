@@ -5,11 +5,12 @@ import time
 from msgspec.structs import asdict
 from starlette.responses import Response
 
+from surefoot.core.jobs.useful_actions import STATES_CHANGED, actions_across_batches
 from surefoot.errors import BadInput
 from surefoot.protocol.selection import SelectionPage, SelectionQuery
 from surefoot.protocol.states import UNFINISHED, Action
 from surefoot.server.http.internal_client import Refused
-from surefoot.web.dashboard.queue_filters import STATES_CHANGED, QueueFilters, actions_for_selected
+from surefoot.web.dashboard.queue_filters import QueueFilters
 from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 
 
@@ -28,7 +29,9 @@ async def jobs(context: RequestContext) -> Response:
             raise
         problem = str(refusal)
     is_live = not problem and any(state in UNFINISHED for state in filters.states())
-    actions_by_job = {job.id: actions_for_selected(job) for job in page.jobs}
+    actions_by_job = {
+        job.id: actions_across_batches(job.state) for job in page.jobs if job.may_steer
+    }
     offered = {action for actions in actions_by_job.values() for action in actions}
     return context.page(
         "queue",
@@ -53,7 +56,11 @@ def _actions_for_all(
 ) -> list[Action]:
     if has_other_pages and any(job.may_steer for job in page.jobs):
         return [action for action in STATES_CHANGED if filters.allow(action)]
-    return [a for a in STATES_CHANGED if any(filters.can_change(a, job) for job in page.jobs)]
+    return [
+        action
+        for action in STATES_CHANGED
+        if any(filters.can_change(action, job) for job in page.jobs)
+    ]
 
 
 def _wider_name(name: str) -> str | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import msgspec
 
+from surefoot.core.jobs.useful_actions import FOR_WHOLE_STEPS, STATES_CHANGED
 from surefoot.errors import BadInput
 from surefoot.protocol.selection import QueuedJob, SelectionQuery
 from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, Action, JobState
@@ -15,15 +16,6 @@ _NAMED_STATES: dict[str, Sequence[JobState]] = {
     "unsuccessful": UNSUCCESSFUL,
     "any": tuple(JobState),
 }
-STATES_CHANGED: dict[Action, Sequence[JobState]] = {
-    Action.RETRY: UNSUCCESSFUL,
-    Action.PAUSE: UNFINISHED,
-    Action.RESUME: UNFINISHED,
-    Action.REQUEUE: (JobState.RUNNING,),
-    Action.CANCEL: UNFINISHED,
-}
-"""The states of the jobs that each action can change, in the order of the actions' buttons."""
-_FOR_WHOLE_STEPS = (Action.PAUSE, Action.RESUME)
 
 
 class QueueFilters(msgspec.Struct):
@@ -63,7 +55,7 @@ class QueueFilters(msgspec.Struct):
 
     def allow(self, action: Action) -> bool:
         """Return whether `action` can be applied to exactly the jobs that match."""
-        if action in _FOR_WHOLE_STEPS:
+        if action in FOR_WHOLE_STEPS:
             selects_single_jobs = self.node.strip() or self.since or self.older_than
             return self._has_every_unfinished_state() and not selects_single_jobs
         return any(state in STATES_CHANGED[action] for state in self.states())
@@ -79,12 +71,12 @@ class QueueFilters(msgspec.Struct):
         elif action is Action.RETRY and self.state == "any":
             query.state = JobState.FAILED  # Nobody asked to undo what was cancelled or skipped.
         else:
-            query.state = ",".join(s for s in self.states() if s in STATES_CHANGED[action])
+            query.state = ",".join(each for each in self.states() if each in STATES_CHANGED[action])
         return query
 
     def can_change(self, action: Action, job: QueuedJob) -> bool:
         """Return whether applying `action` to all the jobs that match would change `job`."""
-        if action in _FOR_WHOLE_STEPS and job.is_paused != (action is Action.RESUME):
+        if action in FOR_WHOLE_STEPS and job.is_paused != (action is Action.RESUME):
             return False
         if action is Action.RETRY and self.state == "any" and job.state is not JobState.FAILED:
             return False
@@ -92,15 +84,6 @@ class QueueFilters(msgspec.Struct):
 
     def _has_every_unfinished_state(self) -> bool:
         return set(UNFINISHED) <= set(self.states())
-
-
-def actions_for_selected(job: QueuedJob) -> list[Action]:
-    """List the actions that the caller can apply to this job by itself."""
-    return [
-        action
-        for action, states in STATES_CHANGED.items()
-        if job.may_steer and job.state in states and action not in _FOR_WHOLE_STEPS
-    ]
 
 
 def _moment(field: str, text: str, now: float) -> float | None:

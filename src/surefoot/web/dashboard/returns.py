@@ -5,12 +5,12 @@ from starlette.responses import Response
 from surefoot.errors import BadInput
 from surefoot.protocol.job_tables import RETURNS, VALUES, Examples, JobTable, PlotData
 from surefoot.protocol.views import Status
-from surefoot.server.http.internal_client import Refused, Relayed
+from surefoot.server.http.internal_client import InternalClient, Refused, Relayed
 from surefoot.spec.limits import MAX_TABLE_DEPTH
 from surefoot.web import plot, plot_defaults
 from surefoot.web.dashboard.downloads import download_name, saved_as
 from surefoot.web.dashboard.frames import has_images
-from surefoot.web.dashboard.job_list import (
+from surefoot.web.dashboard.job_tables import (
     Column,
     JobFilters,
     Listing,
@@ -48,33 +48,49 @@ class _ReturnsQuery(JobFilters):
         )
 
 
+async def _table(
+    api: InternalClient, address: str, query: _ReturnsQuery
+) -> tuple[Listing | None, plot.Choice | None, str]:
+    """Return the rows, what to plot and the order. There are no rows if no job has returns."""
+    try:
+        filters = query.for_api()
+        examples = await api.get(f"columns/{address}", Examples, **filters)
+        if not examples.returns:
+            return None, None, query.sort
+        choice = query.choice(examples)
+        sort = query.sort or plot_defaults.best_first(choice.y)
+        table = await api.get(f"table/{address}", JobTable, sort=sort, start=query.start, **filters)
+    except (Refused, BadInput) as error:
+        return failed_listing(error), None, query.sort
+    return Listing(table, query.start), choice, sort
+
+
+async def _plot(
+    api: InternalClient, address: str, query: _ReturnsQuery, choice: plot.Choice
+) -> tuple[plot.Plot | None, str | None]:
+    """Return the plot, or else the reason why it cannot be drawn."""
+    axes = {"x": choice.x, "y": choice.y, "colour": choice.colour}
+    try:
+        data = await api.get(f"plot/{address}", PlotData, **axes, **query.for_api())
+    except Refused as refusal:
+        if not refusal.is_bad_request:
+            raise
+        return None, str(refusal)
+    return plot.scatter(data, choice), None
+
+
 async def returns(context: RequestContext) -> Response:
     api, query = context.api, context.query(_ReturnsQuery)
     status = await api.get(f"status/{context.path_param('address')}", Status)
-    listing, choice, sort, scatter, plot_problem = None, None, query.sort, None, None
-    try:
-        rows = query.for_api()
-        examples = await api.get(f"columns/{status.address}", Examples, **rows)
-        if examples.returns:
-            choice = query.choice(examples)
-            sort = sort or plot_defaults.best_first(choice.y)
-            path = f"table/{status.address}"
-            table = await api.get(path, JobTable, sort=sort, start=query.start, **rows)
-            listing = Listing(table, query.start)
-    except (Refused, BadInput) as error:
-        listing = failed_listing(error)
-    if choice and listing and listing.table.jobs:
-        axes = {"x": choice.x, "y": choice.y, "colour": choice.colour}
-        try:
-            data = await api.get(f"plot/{status.address}", PlotData, **axes, **rows)
-            scatter = plot.scatter(data, choice)
-        except Refused as refusal:
-            plot_problem = failed_listing(refusal).problem
+    listing, choice, sort = await _table(api, status.address, query)
+    jobs = listing.table.jobs if listing else []
+    scatter = plot_problem = None
+    if choice and jobs:
+        scatter, plot_problem = await _plot(api, status.address, query, choice)
     columns = _columns(listing.table) if listing else []
     column_page = page_of(context, columns, "first_column", _COLUMNS_PER_PAGE)
     shown = list(column_page.entries)
     shown += [each for each in columns if each.key == sort.removeprefix("-") and each not in shown]
-    jobs = listing.table.jobs if listing else []
     return context.page(
         "returns",
         table_refresh_seconds(status, listing.table.total if listing else 0),
@@ -101,16 +117,19 @@ def _columns(table: JobTable) -> list[Column]:
     return values + [Column(RETURNS, name) for name in table.return_names]
 
 
+def _group_of(column: str) -> str:
+    if column.startswith(VALUES):
+        return "Item"
+    return "Returns" if column.startswith(RETURNS) else "Job"
+
+
 def _axis_options(columns: list[Column], choice: plot.Choice) -> dict[str, dict[str, str]]:
     """Map the title of each group of options to the group's columns and their names."""
     keys = [*(each.key for each in columns), "job", "state", *_FIGURES]
     groups: dict[str, dict[str, str]] = {"Item": {}, "Returns": {}, "Job": {}}
     # A link may name a return that no job has written yet.
     for key in filter(None, (*keys, choice.x, choice.y, choice.colour)):
-        title = (
-            "Item" if key.startswith(VALUES) else "Returns" if key.startswith(RETURNS) else "Job"
-        )
-        groups[title][key] = plot.column_name(key)
+        groups[_group_of(key)][key] = plot.column_name(key)
     return groups
 
 

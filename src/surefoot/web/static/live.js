@@ -118,14 +118,16 @@ async function refresh() {
   showStaleness();
   let seconds = RETRY_SECONDS;
   try {
-    const reply = await fetch(location.href, {
+    const address = location.href;
+    const reply = await fetch(address, {
       headers: { "Surefoot-Refresh": "1" },
       signal: AbortSignal.timeout(1000 * TIMEOUT_SECONDS),
     });
     const html = await reply.text();
     seconds = Number(reply.headers.get("Surefoot-Refresh") ?? RETRY_SECONDS);
     obstacle = obstacleIn(reply);
-    if (!obstacle) update(html);
+    // The contact sheet keeps its selection in the address. A late reply would bring back the old one.
+    if (!obstacle && address === location.href) update(html);
   } catch {
     obstacle = "no-answer";
   }
