@@ -10,6 +10,7 @@ from contextlib import closing
 from hashlib import file_digest
 from pathlib import Path
 
+from benchmarks.dashboard import visitor_of
 from benchmarks.rig import Figure, new_home
 from tests.support.visitor import Visitor
 
@@ -47,7 +48,7 @@ def download_all(_rounds: int) -> Iterator[Figure]:
         (project / "flow.yaml").write_text(json.dumps({"steps": {"make": step}}))
         home.seconds("run", str(project / "flow.yaml"))
         home.seconds("server", "stop")  # The peak must not include the work of running the jobs.
-        visitor = Visitor(home.json("ui")["url"])
+        visitor = visitor_of(home)
         began = time.perf_counter()
         _download(visitor, "/ui/archive/1", archive)
         seconds = time.perf_counter() - began

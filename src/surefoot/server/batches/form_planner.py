@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from hashlib import sha256
 from typing import IO
 
@@ -15,7 +15,7 @@ from surefoot.core.files.form_outputs import (
     must_use_own_folder,
     preferred_place,
 )
-from surefoot.errors import BadInput, Unavailable
+from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.ledger.tables.workflows import FormRunRow, WorkflowRow
 from surefoot.protocol import codec
@@ -29,11 +29,12 @@ from surefoot.protocol.workflows import (
 )
 from surefoot.server.auth.permissions import Permissions
 from surefoot.server.batches.admission import Admission
+from surefoot.server.batches.client_process import ask_client
 from surefoot.server.batches.submission_reader import Submission
 from surefoot.server.http.bodies import scratch
 from surefoot.server.read_view import ReadView
 from surefoot.spec.modes import SubmitterMode
-from surefoot.spec.text import from_bytes, to_bytes
+from surefoot.spec.text import to_bytes
 
 _PLANNED_AT_ONCE = 2
 
@@ -121,26 +122,11 @@ class FormPlanner:
         return must_use_own_folder(earlier, has_used_own_folder)
 
     async def _ask_client(self, asked: PlanRequest, to: IO[bytes]) -> PlanReply:
+        command = [*self._command, self._home.path, str(to.fileno())]
         async with self._planners:
-            planner = await asyncio.create_subprocess_exec(
-                *self._command,
-                self._home.path,
-                str(to.fileno()),
-                pass_fds=[to.fileno()],
-                stdin=asyncio.subprocess.PIPE,
-                stdout=asyncio.subprocess.PIPE,
-                stderr=asyncio.subprocess.PIPE,
-            )
-            try:
-                reply, said = await planner.communicate(codec.encode(asked))
-            finally:
-                with suppress(ProcessLookupError):
-                    planner.kill()
-        if planner.returncode:
-            kind = BadInput if planner.returncode == BadInput.exit_status else Unavailable
-            raise kind(from_bytes(said).strip() or "the workflow could not be planned.")
+            reply = await ask_client(command, asked, PlanReply, pass_fds=[to.fileno()])
         to.seek(0)
-        return codec.decode(reply, PlanReply)
+        return reply
 
 
 def _request(

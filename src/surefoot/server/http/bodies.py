@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO, TypeVar
+from urllib.parse import quote
 
 import msgspec
 from starlette.requests import Request
@@ -19,6 +20,7 @@ from surefoot.spec.limits import MAX_REQUEST_BYTES
 from surefoot.spec.units import format_bytes
 
 T = TypeVar("T")
+_LONGEST_FILE_NAME = 200
 _IN_MEMORY_BYTES = 1 << 20
 caller_is_release_0_1 = ContextVar("caller_is_release_0_1", default=False)
 
@@ -39,6 +41,12 @@ def streamed(file: IO[bytes], media_type: str) -> Response:
             yield from iter(partial(file.read, 1 << 18), b"")
 
     return StreamingResponse(blocks(), media_type=media_type)
+
+
+def as_attachment(name: str) -> dict[str, str]:
+    """Return the header that makes a browser save a reply as a file with this name."""
+    written = quote(name[-_LONGEST_FILE_NAME:], safe="", errors="replace")
+    return {"Content-Disposition": f"attachment; filename*=UTF-8''{written}"}
 
 
 def query_of(request: Request, kind: type[T]) -> T:

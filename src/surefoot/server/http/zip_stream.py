@@ -7,14 +7,13 @@ import time
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing
 from typing import IO, NamedTuple, cast
-from urllib.parse import quote
 from zipfile import ZipFile, ZipInfo
 
 from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from surefoot.home import Home
-from surefoot.server.http.bodies import scratch
+from surefoot.server.http.bodies import as_attachment, scratch
 from surefoot.server.http.cut_short import CutShort
 
 _BLOCK_BYTES = 1 << 18
@@ -122,8 +121,7 @@ class ZipResponse(StreamingResponse):
 
     def __init__(self, home: Home, name: str, members: AsyncGenerator[Member, None]) -> None:
         self._blocks = zipped(home, members)
-        headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{quote(name, safe='')}"}
-        super().__init__(self._blocks, headers=headers, media_type="application/zip")
+        super().__init__(self._blocks, headers=as_attachment(name), media_type="application/zip")
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async with aclosing(self._blocks):

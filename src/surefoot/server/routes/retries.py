@@ -1,6 +1,5 @@
 """The routes for when a plain retry is not enough: its upstream failed, or its inputs changed."""
 
-import asyncio
 import os
 from collections.abc import Sequence
 from functools import partial
@@ -10,7 +9,7 @@ from itertools import islice
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.errors import BadInput, Unavailable
+from surefoot.errors import BadInput
 from surefoot.home import Home
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
@@ -25,6 +24,7 @@ from surefoot.protocol.views import Receipt, Steer, Steered
 from surefoot.protocol.workflows import Registration
 from surefoot.server.auth.permissions import Permissions, permissions_of, scope_of
 from surefoot.server.batches import control_in_slices, retry_upstream
+from surefoot.server.batches.client_process import ask_client
 from surefoot.server.batches.status import StatusService
 from surefoot.server.commit_queue import CommitQueue
 from surefoot.server.files import old_outputs
@@ -164,18 +164,7 @@ class RetryApi:
                 f"the server cannot submit batch {scope.batch.id} again for you. Submit the work "
                 "in the way in which it was first submitted."
             )
-        process = await asyncio.create_subprocess_exec(
-            *self._repeat_command,
-            self._home.path,
-            stdin=asyncio.subprocess.PIPE,
-            stdout=asyncio.subprocess.PIPE,
-            stderr=asyncio.subprocess.PIPE,
-        )
-        receipt, said = await process.communicate(codec.encode(repeat))
-        if process.returncode:
-            kind = BadInput if process.returncode == BadInput.exit_status else Unavailable
-            raise kind(from_bytes(said).strip() or "the work could not be planned.")
-        return as_json(codec.decode(receipt, Receipt))
+        return as_json(await ask_client([*self._repeat_command, self._home.path], repeat, Receipt))
 
 
 def _form_to_run(ledger: LedgerReader, scope: Scope, permissions: Permissions) -> FormRunRow | None:

@@ -5,13 +5,13 @@ Only plain images are displayed. Everything else is a download, so the browser n
 
 import re
 from collections.abc import AsyncIterator
-from urllib.parse import quote
 
 from starlette.responses import Response, StreamingResponse
 
 from surefoot.errors import BadInput
 from surefoot.protocol.overviews import Overview
 from surefoot.protocol.views import LogPiece
+from surefoot.server.http.bodies import as_attachment
 from surefoot.server.http.cut_short import CutShort
 from surefoot.server.http.internal_client import Refused, Relayed
 from surefoot.web import reports
@@ -35,11 +35,7 @@ def image_type(start: bytes) -> str | None:
 
 
 def saved_as(name: str) -> dict[str, str]:
-    written = quote(name[-200:], safe="", errors="replace")
-    return _INERT | {
-        "Content-Type": "application/octet-stream",
-        "Content-Disposition": f"attachment; filename*=UTF-8''{written}",
-    }
+    return _INERT | as_attachment(name) | {"Content-Type": "application/octet-stream"}
 
 
 def download_name(address: str) -> str:
