@@ -7,7 +7,7 @@ import pytest
 
 import surefoot
 from surefoot.web.links import linked, mentions_in, with_links
-from surefoot.web.next_steps import Button, for_a_browser, next_step, split_advice
+from surefoot.web.next_steps import Button, for_a_browser, next_step, split_advice, without_command
 
 SOURCE = Path(surefoot.__file__).parent
 # These modules write explanations without building a `Why` themselves.
@@ -133,3 +133,8 @@ def test_only_what_the_reader_can_open_is_linked_and_a_page_does_not_link_to_its
     assert with_links(page, {"address:1/a/1", "address:1/a/2"}, "/ui/b/1/a/1") == (
         b'1/a/1 &lt;waits&gt; for <a class="mention" href="/ui/b/1/a/2">1/a/2</a> and 2/b'
     )
+
+
+def test_a_warning_gets_a_capital_unless_it_starts_with_a_files_name():
+    assert without_command("the job failed. Next: surefoot retry 1") == "The job failed."
+    assert without_command("out/a.txt was replaced.") == "out/a.txt was replaced."

@@ -65,6 +65,7 @@ def test_redo_runs_only_the_jobs_that_its_page_listed_and_runs_them_once(sf):
     visitor = Visitor(sf.json("ui")["url"])
     asked = visitor.ask("/ui/redo/1")
     assert "Redo 1 job<" in asked.text and "leaves out 1 job" in asked.text
+    assert "example.org" not in visitor.ask("/ui/redo/1?back=//example.org").text
     sf.touch()
     sf("wait", 1)
     sf.ran()
