@@ -153,14 +153,23 @@ def test_the_server_reads_files_only_for_a_user_who_could_have_had_them_read(sf,
     expect(page.locator("#tally")).to_contain_text("3 succeeded")
 
 
-def test_a_retry_says_that_it_cannot_see_a_fix_to_an_uploaded_file(sf):
+def test_a_retry_of_a_form_names_its_uploads_and_its_changed_workflow_and_sheets(sf):
     flow = """
         params: {sheet: {type: file}}
-        steps: {a: {each: {sheet: "{sheet}"}, run: "exit {code}"}}
+        steps:
+          a: {each: {sheet: "{sheet}"}, run: "exit {code}"}
+          b: {each: {sheet: fixed.csv}, run: "exit {code}"}
     """
+    sf.write("fixed.csv", "code\n2\n")
     sf("workflow", "register", sf.write("up.yaml", flow), "--project", "default")
     filled = Filled(files={"sheet": Attachment("codes.csv", b"code\n1\n")})
     sf.client.connection.post("/v1/workflows/up/run", Receipt, [codec.encode(filled)])
     sf("wait", 1, code=1)
-    said = words_of(press_retry(Visitor(sf.json("ui")["url"]), 1))
-    assert re.search(r"uploaded in a form: \S+/codes.csv Run with the new files", said)
+    visitor = Visitor(sf.json("ui")["url"])
+    said = words_of(press_retry(visitor, 1))
+    assert "as you have them now: codes.csv Run with the new files" in said
+    assert "changed after" not in said
+
+    sf.write("up.yaml", flow.replace("exit", "echo"))
+    sf.write("fixed.csv", "code\n0\n")
+    assert re.search(r"2 files changed .* up.yaml ?fixed.csv ", words_of(press_retry(visitor, 1)))

@@ -113,6 +113,7 @@ def plan(home: Home, asked: PlanRequest) -> tuple[list[bytes], PlanReply]:
         if not asked.is_trusted:
             check_stays_inside(document, params, given)
         workflow = read_workflow(document, root, default_name, given, {}, problems)
+        workflow.file = file
         own = form_paths.own_folder(asked.user, registration.project, asked.name, check.params)
         own_folder = os.path.join(workflow.publish.to or root, own, "")
         is_shared = asked.place is OutputPlace.SHARED or (

@@ -90,8 +90,8 @@ def _workflow_files(
 
 def uploads(run: FormRunRow) -> Iterator[Listed]:
     """List a form's uploads. They never change here, because the user would fix the originals."""
-    for path in filter(upload_name, codec.decode(run.params, dict[str, str]).values()):
-        yield Listed(SubmittedInput("", [File(path)], False), "uploaded")
+    for name in filter(None, map(upload_name, codec.decode(run.params, dict[str, str]).values())):
+        yield Listed(SubmittedInput("", [File(name)], False), "uploaded")
 
 
 class _Comparison:
