@@ -2,12 +2,13 @@
 
 import pytest
 
-from surefoot.client.form_messages import reworded, undeclared_read_warnings
+from surefoot.client.form_messages import blamed_on_sheet, reworded, undeclared_read_warnings
 from surefoot.core.files.form_outputs import EarlierRun, must_use_own_folder
 from surefoot.protocol.workflows import FormMessage
 from surefoot.spec.form_paths import own_folder, upload_name, upload_path
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.sheets.options import how_to_set
+from surefoot.spec.sheets.warnings import guessed_encoding
 from surefoot.spec.workflow.reader import read_workflow
 
 UPLOAD = upload_path("../my plate.csv", b"name\n")
@@ -54,6 +55,10 @@ def test_uploads_with_one_name_do_not_replace_each_other():
         ("cannot read a: No such file.", FormMessage("cannot read a: No such file.", "reference")),
         ("data/a.csv has no rows.", FormMessage("data/a.csv has no rows.")),
         ("a step has a problem.", FormMessage("a step has a problem.")),
+        (
+            'a/1 and a/7 both output "x". Use a placeholder to give each job its own path.',
+            FormMessage('a/1 and a/7 both output "x". Look for a value that is given twice.'),
+        ),
         ('parameter "mode": too long.', FormMessage("too long.", "mode")),
         (
             f"If it has no header, set {how_to_set('header', 'none')}.",
@@ -67,6 +72,26 @@ def test_uploads_with_one_name_do_not_replace_each_other():
 )
 def test_a_message_names_fields_and_no_flags_or_server_paths(text, message):
     assert reworded(text, "/srv/flow", {"sheet": UPLOAD, "reference": "a"}) == message
+
+
+@pytest.mark.parametrize("hint", ["Did you mean {samples}?", "You can use {id}, {city}."])
+def test_a_column_that_a_sheet_lacks_is_blamed_on_the_sheet(tmp_path, hint):
+    (tmp_path / "s.csv").write_text("id,city\n1,Rome\n")
+    step = {"each": {"sheet": "s.csv"}, "run": "echo {sample} {city}"}
+    document = from_python({"steps": {"a": step}}, Place("w.yaml"))
+    workflow = read_workflow(document, str(tmp_path), "w", {}, {}, Problems())
+    assert blamed_on_sheet(f"{{sample}} is not defined. {hint}", workflow).endswith(
+        's.csv has no column "sample", which the workflow needs. Its columns are "id", "city".'
+    )
+    unrelated = f"{{other}} is not defined. {hint}"
+    assert blamed_on_sheet(unrelated, workflow) == unrelated
+
+
+def test_a_member_is_told_what_they_can_do_about_a_guessed_encoding():
+    assert reworded(guessed_encoding("cp1252", [], "s.csv"), "/srv/flow", {}).text.endswith(
+        "Windows-1252. If that text looks right, you can ignore this warning. "
+        "Otherwise save the sheet as UTF-8."
+    )
 
 
 def test_a_step_that_would_look_for_outputs_in_the_wrong_folder_gets_a_warning(tmp_path):

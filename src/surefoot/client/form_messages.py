@@ -11,6 +11,7 @@ from collections.abc import Iterator, Mapping
 from surefoot.errors import BadInput
 from surefoot.protocol.workflows import FormMessage
 from surefoot.spec.form_paths import upload_name
+from surefoot.spec.placeholders import names_in
 from surefoot.spec.sources import Rows
 from surefoot.spec.text import quoted
 from surefoot.spec.workflow.model import Workflow
@@ -18,7 +19,14 @@ from surefoot.spec.workflow.params import Param
 
 _SETTING = re.compile(r"\b([Ss])et (?=[a-z_]+: |it under env:)")
 _FLAG = re.compile(r" \(--[a-z][^()]*\)|,? or (?:use|with) (?:agent )?--[a-z][^.]*(?=\.)")
-_NEAR_MISS = re.compile(r"\{(\w+)\} is not defined\. Did you mean \{(\w+)\}\?")
+_UNDEFINED = re.compile(r"\{(\w+)\} is not defined\.(?: Did you mean \{(\w+)\}\?)?")
+_ADVICE_FOR_MEMBERS = {
+    r"Set encoding: .* if that text looks right\. .*": (
+        "If that text looks right, you can ignore this warning. Otherwise save the sheet as UTF-8."
+    ),
+    r"Use a placeholder to give each job its own path\.": "Look for a value that is given twice.",
+}
+_COLUMNS_NAMED = 20
 _ABOUT_PARAMETER = re.compile(r'parameter "(\w+)": ')
 
 
@@ -48,16 +56,27 @@ def _request_for_value(param: Param) -> str:
 
 
 def blamed_on_sheet(text: str, workflow: Workflow) -> str:
-    """Turn a misspelled placeholder into a misspelled column, which is what a member can change."""
-    if near_miss := _NEAR_MISS.search(text):
-        needed, found = near_miss.groups()
-        for source in (source for step in workflow.steps for source in step.sources):
-            if isinstance(source, Rows) and source.unit == "row" and found in source.columns:
-                return (
-                    f"{source.origin} has no column {quoted(needed)}, which the workflow needs, "
-                    f"but it has a column {quoted(found)}. Is that name misspelled?"
-                )
+    """Turn an undefined placeholder into a missing column, which is what a member can change."""
+    if not (undefined := _UNDEFINED.search(text)):
+        return text
+    needed, similar = undefined.groups()
+    if sheet := next(_sheets_without(needed, workflow), None):
+        lacks = f"{sheet.origin} has no column {quoted(needed)}, which the workflow needs"
+        if similar in sheet.columns:
+            return f"{lacks}, but it has a column {quoted(similar)}. Is that name misspelled?"
+        more = " and more" if len(sheet.columns) > _COLUMNS_NAMED else ""
+        columns = ", ".join(map(quoted, sheet.columns[:_COLUMNS_NAMED]))
+        return f"{lacks}. Its columns are {columns}{more}."
     return text
+
+
+def _sheets_without(name: str, workflow: Workflow) -> Iterator[Rows]:
+    """Yield the sheets of the steps that use the placeholder `name`, if they lack that column."""
+    for step in workflow.steps:
+        if any(name in names_in(text) for text in step.spec.texts()):
+            for source in step.sources:
+                if isinstance(source, Rows) and source.unit == "row" and name not in source.columns:
+                    yield source
 
 
 def undeclared_read_warnings(workflow: Workflow) -> Iterator[str]:
@@ -86,6 +105,8 @@ def reworded(text: str, root: str, files: Mapping[str, str]) -> FormMessage:
         if path and _mentions(text, os.path.normpath(path)):
             field = field or name
             text = text.replace(path, upload_name(path) or path)
+    for for_authors, for_members in _ADVICE_FOR_MEMBERS.items():
+        text = re.sub(for_authors, for_members, text)
     text = _SETTING.sub(_ask_the_author, _FLAG.sub("", text))
     return FormMessage(text, field)
 
