@@ -74,6 +74,9 @@ def test_a_job_that_fits_nowhere_gives_both_numbers_and_blocks_nobody(sim, submi
     assert running(sim) == [1]
     assert "needs 20G of memory, and the only node has 8G" in why_job(sim, batch, 0).message
     assert why_job(sim, batch, 2).reason is Reason.NODES_BUSY
+    assert "jobs that are starting or ending" in why_job(sim, batch, 2).message
+    sim.start(sim.assigned()[0])
+    assert "when running jobs have freed" in why_job(sim, batch, 2).message
     sim.finish(sim.assigned()[0])
     assert [each.demand.memory_bytes for each in sim.assigned()] == [6 * G, G]
     sim.connect("oak", memory_bytes=32 * G)

@@ -275,6 +275,8 @@ def _why_no_room(
             f"node {constraints.avoided_nodes[0]} keeps failing jobs, so this retry will start "
             "when another node has room"
         )
+    elif reason is Reason.NODES_BUSY and all(node.in_use() == Resources() for node in nodes):
+        cause = f"it needs {demand}, and the nodes are busy with jobs that are starting or ending"
     elif reason is Reason.NODES_BUSY:
         cause = f"it needs {demand}, and will start when running jobs have freed those resources"
     else:
