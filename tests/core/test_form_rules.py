@@ -4,12 +4,13 @@ import pytest
 
 from surefoot.client.form_messages import blamed_on_sheet, reworded, undeclared_read_warnings
 from surefoot.core.files.form_outputs import EarlierRun, must_use_own_folder
-from surefoot.protocol.workflows import FormMessage
+from surefoot.protocol.workflows import FormField, FormMessage
 from surefoot.spec.form_paths import own_folder, upload_name, upload_path
 from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.sheets.options import how_to_set
 from surefoot.spec.sheets.warnings import guessed_encoding
 from surefoot.spec.workflow.reader import read_workflow
+from surefoot.web.dashboard.forms import typed_value
 
 UPLOAD = upload_path("../my plate.csv", b"name\n")
 
@@ -105,3 +106,18 @@ def test_a_step_that_would_look_for_outputs_in_the_wrong_folder_gets_a_warning(t
     workflow = read_workflow(document, str(tmp_path), "w", {}, {}, Problems())
     (warning,) = undeclared_read_warnings(workflow)
     assert warning.startswith('step "undeclared"')
+
+
+@pytest.mark.parametrize(
+    ("kind", "typed", "value"),
+    [
+        ("list", "liver, left lung ,a\\, b", "liver,left lung,a\\, b"),
+        ("list", "as, declared", "as, declared"),
+        ("string", "liver, lung", "liver, lung"),
+    ],
+)
+def test_spaces_around_the_commas_of_a_typed_list_are_no_part_of_its_values(kind, typed, value):
+    field = FormField(
+        name="x", type=kind, default="as, declared", min=None, max=None, choices=[], help=""
+    )
+    assert typed_value(field, typed) == value

@@ -26,6 +26,7 @@ from surefoot.spec.form_paths import upload_name
 from surefoot.spec.limits import MAX_FORM_BYTES
 from surefoot.spec.placeholders import is_number
 from surefoot.spec.text import quoted
+from surefoot.spec.word_lists import joined_with_commas, split_at_commas
 from surefoot.web.dashboard.request_context import (
     SLOW_REFRESH_SECONDS,
     RequestContext,
@@ -151,10 +152,18 @@ async def _filled(form: FormData, workflow: WorkflowView) -> Filled:
         if isinstance(upload, UploadFile) and upload.filename:
             filled.files[param.name] = Attachment(upload.filename, await upload.read())
         elif isinstance(text, str) and text.strip():
-            filled.params[param.name] = text.replace("\r\n", "\n")
+            filled.params[param.name] = typed_value(param, text)
         elif param.default is not None and f"p.{param.name}" in form:
             filled.params[param.name] = str(text or "")
     return filled
+
+
+def typed_value(param: FormField, text: str) -> str:
+    """Return the value that a field's text stands for. People type a space after a comma."""
+    text = text.replace("\r\n", "\n")
+    if param.type != "list" or text == param.default:
+        return text
+    return joined_with_commas(word.strip() for word in split_at_commas(text))
 
 
 def _checksum(*parts: object) -> str:
