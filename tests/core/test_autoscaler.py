@@ -101,12 +101,22 @@ def test_one_node_shows_what_an_unstated_size_is_and_then_a_misfit_launches_no_m
     leave(sim, node)
     sim.restart()
     assert sim.launched() == []
-    assert "a node of pool p has 2 CPUs, 8G of memory" in why_of(sim, batch).message
+    assert "a node of pool p has 2 CPUs, 8G of memory" in why_of(sim, batch).evidence[0]
     listing(sim)
     sim.advance(launches.APPEAR_SECONDS + 2)
     listing(sim)
     sim.commit(lambda state: admin.resume(state, state.pools["p"]))
     assert len(sim.launched()) == 1
+
+
+def test_a_job_that_is_too_large_for_every_pool_is_told_what_would_fit_the_largest(sim):
+    sim.pool("a", cpus=1)
+    sim.pool("b", cpus=4)
+    why = why_of(sim, sim.submit(1, cpus="64"))
+    assert why.message.endswith("needs 64 CPUs, and the largest node that it may use has 4 CPUs.")
+    assert why.hint == "surefoot set 1/main --cpus 4"
+    assert why_of(sim, sim.submit(1, cpus="2", pool="a")).hint == "surefoot set 2/main --cpus 1"
+    assert why_of(sim, sim.submit(1, cpus="64", pool="c")).hint == "surefoot pool list"
 
 
 def test_idle_nodes_drain_down_to_min_and_busy_ones_stay(sim):

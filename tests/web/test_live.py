@@ -74,6 +74,32 @@ def test_a_resumed_pools_notice_goes_when_the_pool_pauses_again(sf, pools, brows
     sf.touch("fail")
     expect(page.locator("h1")).to_contain_text("paused")
     expect(page.locator("#notice")).to_have_count(0)
+    page.get_by_role("link", name="See why the last node failed").click()
+    expect(page.locator("main")).to_contain_text("failed to start.")
+
+
+def test_a_member_gets_a_paused_oversized_or_limited_batch_going_from_its_page(sf, pools, browser):
+    pools.apply()
+    sf("limit", "set", "licence", 0)
+    sf.flow(TWO_PRIORITIES, "--detach", "--paused")
+    page = browser.signed_in(sf, 1)
+    page.get_by_role("button", name="Let 1 continue").click()
+    expect(page.locator("#pause")).to_be_visible()
+    expect(page.locator("#resume")).to_have_count(0)
+    sf("cancel", 1)
+
+    sf.detach("--limit", "licence", "--", "true")
+    page.goto(page.url.replace("/b/1", "/b/2"))
+    page.get_by_role("link", name="See the limits").click()
+    expect(page.get_by_role("row", name="licence")).to_contain_text("0 of 0 jobs")
+
+    sf.detach("--cpus", 4096, "--pool", "here", "--", "true")
+    page = browser.signed_in(sf, 3)
+    page.get_by_role("button", name="Set cpus to").click()
+    expect(page.locator("h1")).to_contain_text("succeeded")
+    page.goto(page.url.partition("/b/")[0] + "/pools/here")
+    page.get_by_role("button", name="Measure the next node").click()
+    expect(page.locator("#notice")).to_have_text("Pool here will measure its next node.")
 
 
 def test_a_page_that_has_stopped_updating_says_why_and_since_when(sf, browser):

@@ -105,6 +105,7 @@ _NODES = "See the nodes and pools", "/ui/nodes"
 _PROJECTS = "See the projects", "/ui/projects"
 _HINTS: dict[str, Callable[..., NextStep]] = {
     rf"surefoot (?:why --pool|pool plan) {_NAME}": _say("", "See pool {0}", "/ui/pools/{0}"),
+    r"surefoot (?:why|jobs) ([0-9]+)": _say("", "Go to batch {0}", "/ui/b/{0}"),
     rf"surefoot (?:why|jobs) {_NAME}": _say("", "Go to {0}", "/ui/b/{0}"),
     rf"surefoot jobs {_NAME} --state (\w+)": _say("", "See the {1} jobs", "/ui/jobs/{0}?state={1}"),
     rf"surefoot logs --stderr {_JOB}": _say("", "Read the errors", "/ui/b/{0}?stream=stderr#log"),
@@ -158,7 +159,10 @@ _HINTS: dict[str, Callable[..., NextStep]] = {
         "An admin can change a project's members, weight and ceilings.", *_PROJECTS
     ),
     r"surefoot project set \S+": _say("An admin can set up the project.", *_PROJECTS),
-    r"surefoot limit (?:list|set .*)": _say("An admin can change the limit."),
+    r"surefoot limit list": _say(
+        "An admin can change the limit.", "See the limits", "/ui/nodes#limits"
+    ),
+    r"surefoot limit set .*": _say("An admin can change the limit."),
     r"surefoot secret set .*": _say("A member of the project who has a terminal can set it."),
     r"surefoot user set .* --account .*": _say("An admin can set the user's Unix account."),
     r"surefoot token create --role user .*": _say(

@@ -15,7 +15,9 @@ NODES_SHOWN = 5
 
 def why_node(state: State, node: Node) -> Why:
     if node.saved.reason:
-        message = f"node {node.id} is {node.shown_state}."
+        has_failed = node.saved.state is NodeState.START_FAILED
+        outcome = "failed to start" if has_failed else f"is {node.shown_state}"
+        message = f"node {node.id} {outcome}."
         has_useful_log = node.saved.state not in (NodeState.STOPPED, NodeState.LOST)
         hint = f"surefoot node logs {node.id}" if has_useful_log else None
         return Why(node.saved.reason, message, [node.saved.evidence or ""], hint)

@@ -83,11 +83,13 @@ def why_pool(pool: PoolRecord) -> Why:
     return Why(Reason.NO_WORK, message, evidence, hint)
 
 
-def suitable_pools(state: State, demand: Resources, constraints: Constraints) -> list[PoolRecord]:
+def able_to_launch(state: State) -> list[PoolRecord]:
     pools = (pool for pool in visible(state) if pool.state is not PoolState.DELETING)
-    return [
-        pool for pool in pools if pool.spec.scale.max and pool.sample().suits(demand, constraints)
-    ]
+    return [pool for pool in pools if pool.spec.scale.max]
+
+
+def suitable_pools(state: State, demand: Resources, constraints: Constraints) -> list[PoolRecord]:
+    return [pool for pool in able_to_launch(state) if pool.sample().suits(demand, constraints)]
 
 
 def why_no_node_yet(

@@ -259,9 +259,9 @@ def _why_no_room(
             cause += f". Node {idle.id} would be suitable, but it is {idle.shown_state}"
             hint = next_command_for(idle)
     elif reason is Reason.NO_NODE_FITS:
-        cause, flags = _too_large_in_words(
-            demand, [n for n in nodes if n.is_in_service and not n.unmet_constraint(constraints)]
-        )
+        usable = [n for n in nodes if n.is_in_service and not n.unmet_constraint(constraints)]
+        largest = f"the largest of {len(usable):,} nodes" if len(usable) > 1 else "the only node"
+        cause, flags = _too_large_in_words(demand, usable, largest)
         hint = f"surefoot set {step.address} {flags}"
     elif behind and behind.batch is step.batch and behind.has_first_jobs():
         cause = f"it needs {demand}, and the jobs that go first in its batch are waiting for room"
@@ -319,14 +319,27 @@ def _why_no_pool(
             if unmet
             else node_in_words(state, node)
         )
-    first = evidence.pop(0) if evidence else f"it needs {demand}"
-    message = f"{subject} is waiting, because no node and no pool can run it: {first}."
-    hint = (
-        "surefoot pool list"
-        if pools.visible(state)
-        else f"surefoot set {step.address} --pool local"
-    )
+    if nodes := _nodes_that_are_too_small(state, demand, constraints):
+        cause, flags = _too_large_in_words(demand, nodes, "the largest node that it may use")
+        hint = f"surefoot set {step.address} {flags}"
+    else:
+        cause = evidence.pop(0) if evidence else f"it needs {demand}"
+        hint = "surefoot pool list"
+        if not pools.visible(state):
+            hint = f"surefoot set {step.address} --pool local"
+    message = f"{subject} is waiting, because no node and no pool can run it: {cause}."
     return Why(Reason.NO_NODE_FITS, message, evidence, hint)
+
+
+def _nodes_that_are_too_small(
+    state: State, demand: Resources, constraints: Constraints
+) -> list[Node]:
+    """List the nodes that a smaller job could use or have launched, unless one is large enough."""
+    constraints = constraints._replace(pools_at_ceiling=())
+    nodes = [node for node in state.nodes.values() if not node.derived.is_launched]
+    nodes += [pool.sample() for pool in pools.able_to_launch(state)]
+    nodes = [node for node in nodes if not node.unmet_constraint(constraints)]
+    return [] if any(demand.fits_in(node.capacity) for node in nodes) else nodes
 
 
 def _unmet_in_words(state: State, constraints: Constraints) -> str | None:
@@ -362,7 +375,7 @@ def why_looking_up(state: State, step: Step, subject: str) -> Why | None:
     return None
 
 
-def _too_large_in_words(demand: Resources, nodes: list[Node]) -> tuple[str, str]:
+def _too_large_in_words(demand: Resources, nodes: list[Node], largest: str) -> tuple[str, str]:
     """Describe why a job is too large for every node, and suggest flags that would make it fit.
 
     The description has both what the job needs and the most that any node has.
@@ -379,8 +392,7 @@ def _too_large_in_words(demand: Resources, nodes: list[Node]) -> tuple[str, str]
     )
     needs = " and ".join(demand.in_words()[at] for at in short)
     has = " and ".join(most.in_words()[at] for at in short)
-    which = "the only node" if len(nodes) == 1 else f"the largest of {counted(len(nodes), 'node')}"
-    return f"it needs {needs}, and {which} has {has}", " ".join(flags[at] for at in short)
+    return f"it needs {needs}, and {largest} has {has}", " ".join(flags[at] for at in short)
 
 
 def _why_impaired(state: State, node: Node, subject: str) -> Why:

@@ -193,7 +193,10 @@ class StatusService:
             return status.obstacles[0]
         steps = [step for step in self._live(scope) if step.unfinished]
         step = next((each for each in steps if not _waits_for_others(each)), steps[0])
-        if _waits_for_others(step):
+        if len(steps) > 1 and all(each.saved.paused for each in steps):
+            hint = f"surefoot resume {scope.address}"
+            why = Why(Reason.PAUSED, f"{scope.address} is paused.", [], hint)
+        elif _waits_for_others(step):
             why = explain.why_waiting(
                 self._view.ledger, self._view.state, step, range(step.saved.total), step.address
             )

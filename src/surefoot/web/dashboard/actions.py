@@ -55,6 +55,12 @@ async def node(context: RequestContext) -> Response:
 
 async def pool(context: RequestContext) -> Response:
     await _action(context, "resume")
-    view = await context.api.post(f"pools/{context.path_param('pool')}/resume", PoolView)
+    path = f"pools/{context.path_param('pool')}"
+    before = await context.api.get(path, PoolView)
+    view = await context.api.post(f"{path}/resume", PoolView)
     outcome = f"Pool {view.name} is {view.state}."
+    if before.state == view.state and before.failed_starts:
+        outcome = f"Pool {view.name} has forgotten its failed starts."
+    elif before.state == view.state and before.is_measured:
+        outcome = f"Pool {view.name} will measure its next node."
     return context.redirect(f"/ui/pools/{view.name}", outcome, state=view.state)

@@ -4,6 +4,7 @@ import msgspec
 from starlette.responses import Response
 
 from surefoot.protocol.pools import PlanView, PoolView
+from surefoot.protocol.projects import LimitView
 from surefoot.protocol.views import NodeEvent, NodeView, Why
 from surefoot.web.dashboard.list_pages import ListPage, page_of
 from surefoot.web.dashboard.request_context import LIVE_REFRESH_SECONDS, RequestContext
@@ -40,6 +41,7 @@ async def nodes(context: RequestContext) -> Response:
         nodes=_page_of_nodes(context, found),
         pools=await context.api.get("pools", list[PoolView]),
         plans={each.pool: each for each in await context.api.get("plans", list[PlanView])},
+        limits=await context.api.get("limits", list[LimitView]),
         filters=filters,
     )
 
