@@ -4,6 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from surefoot.core.explain import waiting
 from surefoot.core.explain.nodes import why_node
 from surefoot.core.explain.replacement import when_drained
 from surefoot.core.nodes import lifecycle, namesakes
@@ -139,3 +140,12 @@ def test_no_replacement_is_promised_by_a_pool_that_cannot_launch(sim):
     sim.commit(lambda state: admin.delete(state, pool, False))
     assert "not be replaced, because the pool is being deleted" in when_drained(sim.state, node)
     assert when_drained(sim.state, start(sim, OWN)) is None
+
+
+def test_a_job_that_only_a_drained_node_could_run_says_so_and_not_that_a_pool_is_small(sim):
+    sim.pool(cpus=1)
+    node = drain(sim, start(sim, FIRST_AGENT, pool="default"))
+    sim.submit(1, cpus="2")
+    why = waiting.why_step(sim.state, sim.state.batches[1].steps[0], "1/main")
+    assert why.message.endswith(f"node {node.id} would be suitable, but it is draining.")
+    assert why.hint == f"surefoot node resume {node.id}"

@@ -311,15 +311,18 @@ def _why_no_pool(
     if why := pools.why_no_node_yet(state, subject, demand, constraints):
         return why
     evidence = pools.why_no_pool_fits(state, demand, constraints)
-    others = [node for node in state.nodes.values() if not node.derived.is_launched][:NODES_SHOWN]
-    for node in others:
+    own = [node for node in state.nodes.values() if not node.derived.is_launched]
+    for node in own[:NODES_SHOWN]:
         unmet = node.unmet_constraint(constraints)
         evidence.append(
             f"it needs {unmet}, which rules out node {node.id}"
             if unmet
             else node_in_words(state, node)
         )
-    if nodes := _nodes_that_are_too_small(state, demand, constraints):
+    if idle := next((n for n in own if not n.is_in_service and n.suits(demand, constraints)), None):
+        cause = f"node {idle.id} would be suitable, but it is {idle.shown_state}"
+        hint = next_command_for(idle)
+    elif nodes := _nodes_that_are_too_small(state, own, demand, constraints):
         cause, flags = _too_large_in_words(demand, nodes, "the largest node that it may use")
         hint = f"surefoot set {step.address} {flags}"
     else:
@@ -332,11 +335,11 @@ def _why_no_pool(
 
 
 def _nodes_that_are_too_small(
-    state: State, demand: Resources, constraints: Constraints
+    state: State, own: list[Node], demand: Resources, constraints: Constraints
 ) -> list[Node]:
     """List the nodes that a smaller job could use or have launched, unless one is large enough."""
     constraints = constraints._replace(pools_at_ceiling=())
-    nodes = [node for node in state.nodes.values() if not node.derived.is_launched]
+    nodes = [node for node in own if node.is_in_service]
     nodes += [pool.sample() for pool in pools.able_to_launch(state)]
     nodes = [node for node in nodes if not node.unmet_constraint(constraints)]
     return [] if any(demand.fits_in(node.capacity) for node in nodes) else nodes
