@@ -6,6 +6,7 @@ import msgspec
 from msgspec import Meta
 
 from surefoot.protocol.queries import AddressQuery
+from surefoot.protocol.retries import InputCheck
 from surefoot.protocol.selection import BatchPreview
 
 
@@ -16,6 +17,8 @@ class RedoQuery(AddressQuery):
     """The numbers that name jobs of one step in their addresses, as a range such as `10-20,35`."""
     jobs: Annotated[str, Meta(max_length=50_000)] = ""
     """The addresses of jobs of any of the batch's steps, separated by commas."""
+    check_inputs: bool = False
+    """Compare the inputs of the jobs' steps with the user's files, for up to ten seconds."""
 
 
 class RedoneStep(msgspec.Struct, kw_only=True):
@@ -52,3 +55,5 @@ class RedoPreview(msgspec.Struct, kw_only=True):
     """A sentence for each step that runs whole chunks again."""
     consequences: list[str]
     """Sentences about dependent jobs, published files and inputs."""
+    inputs: InputCheck = msgspec.field(default_factory=InputCheck)
+    """Empty unless the query has `check_inputs`."""

@@ -47,6 +47,34 @@ def about_dependants(dependants: Sequence[DependentJobs]) -> Iterator[str]:
         )
 
 
+def about_old_outputs(steps: Iterable[StepSpec]) -> Iterator[str]:
+    if any(spec.outputs for spec in steps):
+        yield (
+            "The jobs' current outputs can no longer be viewed or downloaded once the redo starts, "
+            "even if a job then fails."
+        )
+
+
+def about_temporary_inputs(producers: Iterable[StepSpec]) -> Iterator[str]:
+    names = [
+        spec.name
+        for spec in producers
+        if any(Fate.of(output) is Fate.TEMPORARY for output in spec.outputs)
+    ]
+    if names:
+        yield (
+            f"If these jobs read temporary outputs that have been dropped, jobs of {_named(names)} "
+            "run again first to make those files."
+        )
+
+
+def _named(steps: Sequence[str]) -> str:
+    named = ", ".join(steps[:_STEPS_NAMED])
+    if others := steps[_STEPS_NAMED:]:
+        named += f" and {counted(len(others), 'other step')}"
+    return named
+
+
 def about_publishing(steps: Iterable[tuple[StepSpec, Context]]) -> Iterator[str]:
     places = {
         (printable(context.destination), context.publisher): None
@@ -56,8 +84,8 @@ def about_publishing(steps: Iterable[tuple[StepSpec, Context]]) -> Iterator[str]
     for place, publisher in places:
         if publisher is PublisherMode.CLIENT:
             yield (
-                f"The new outputs replace the published files in {place} when the computer that "
-                "submitted the batch waits for the batch again."
+                f"You can download the new outputs, but {place} on the submitter's computer keeps "
+                "the old files until the submitter runs surefoot wait for this batch."
             )
         else:
             yield f"The new outputs replace the published files in {place}."
@@ -71,15 +99,12 @@ def about_inputs(steps: Sequence[StepSpec]) -> Iterator[str]:
             "of the old version. To use changed inputs, submit the work again."
         )
     if names := [spec.name for spec in steps if not spec.workdir.is_own]:
-        named = ", ".join(names[:_STEPS_NAMED])
-        if others := names[_STEPS_NAMED:]:
-            named += f" and {counted(len(others), 'other step')}"
         yield (
-            f"The jobs of {named} declare no outputs, so they read files as the files are now, "
-            "and not as they were at submission."
+            f"The jobs of {_named(names)} declare no outputs, so they read files as the files are "
+            "now, and not as they were at submission."
         )
-    elif not any(spec.inputs for spec in steps):
+    if names := [spec.name for spec in steps if spec.workdir.is_own and not spec.inputs]:
         yield (
-            "The jobs declare no inputs. They run the command as it was submitted, and any file "
-            "that the command opens is read as it is now."
+            f"The jobs of {_named(names)} declare no inputs. They run the command as it was "
+            "submitted, and any file that the command opens is read as it is now."
         )

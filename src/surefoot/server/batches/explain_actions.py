@@ -37,7 +37,7 @@ _IN_WORDS: dict[str, str] = {
     Action.OMIT: "omitted",
     Action.RETRY: "retried",
     Action.REQUEUE: "stopped and requeued",
-    Action.REDO: "sent back with redo",
+    Action.REDO: "queued again with redo",
     Action.PAUSE: "paused",
     Action.RESUME: "resumed",
     Action.SET: "given new settings",

@@ -49,8 +49,12 @@ def preview(ledger: LedgerReader, scope: Scope, may_steer: bool) -> RedoPreview:
             batch.id,
             lambda step, at: at in redone.get(step, ()) or at in ended.get(step, ()),
         )
+        read = {edge.producer for id_ in redone for edge in ledger.steps.edges(id_)}
+        producers = [ledger.specs.step(id_).spec for id_, row in steps.items() if row.name in read]
         consequences = [
+            *redo.about_temporary_inputs(producers),
             *redo.about_dependants(dependants),
+            *redo.about_old_outputs(each.spec for each in stored),
             *redo.about_publishing((each.spec, each.context) for each in stored),
             *redo.about_inputs([each.spec for each in stored]),
         ]

@@ -7,6 +7,7 @@ from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
 from surefoot.errors import BadInput
+from surefoot.home import Home
 from surefoot.ledger.addresses import (
     Scope,
     find_batch,
@@ -48,14 +49,19 @@ from surefoot.server.files import old_outputs
 from surefoot.server.http.bodies import as_json, decode, query_of, read_body
 from surefoot.server.http.endpoint import Endpoint, Lines, caller_of
 from surefoot.server.read_view import ReadView
+from surefoot.server.reports import input_check
 from surefoot.spec.limits import MAX_PREVIEW_BYTES
 from surefoot.spec.text import counted, printable
+from surefoot.storage.local.digests import Digests
 
 
 class SelectionApi:
     """The routes behind the selectors. Every search runs in a thread, on a snapshot."""
 
-    def __init__(self, view: ReadView, commits: CommitQueue, status_service: StatusService) -> None:
+    def __init__(
+        self, view: ReadView, commits: CommitQueue, status_service: StatusService, home: Home
+    ) -> None:
+        self._home = home
         self._view = view
         self._commits = commits
         self._status_service = status_service
@@ -198,16 +204,23 @@ class SelectionApi:
     async def _preview_redo(self, request: Request) -> Response:
         query = query_of(request, RedoQuery)
 
-        def find(snapshot: LedgerReader) -> Response:
+        def find(snapshot: LedgerReader) -> tuple[RedoPreview, list[input_check.Listed]]:
             scope = scope_of(request, snapshot)
             if query.numbers:
                 scope = with_numbers(snapshot, scope, query.numbers)
             if query.jobs:
                 scope = with_jobs(snapshot, scope, query.jobs.split(","))
             may_steer = permissions_of(request, snapshot).controls(scope.batch.project)
-            return as_json(redo_preview.preview(snapshot, scope, may_steer))
+            inputs = []
+            if query.check_inputs:
+                is_local = caller_of(request).is_local
+                inputs = input_check.list_inputs(snapshot, [scope], lambda _: is_local)
+            return redo_preview.preview(snapshot, scope, may_steer), inputs
 
-        return await self._view.on_snapshot(find)
+        preview, inputs = await self._view.on_snapshot(find)
+        if inputs:
+            preview.inputs = await input_check.compare(inputs, Digests(self._home.digests))
+        return as_json(preview)
 
     async def _act(self, action: Action, request: Request) -> Response:
         ledger = self._view.ledger

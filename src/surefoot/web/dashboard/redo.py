@@ -1,5 +1,6 @@
 """The page that says what a redo will run again, and then asks for exactly that."""
 
+import re
 from urllib.parse import urlencode
 
 from starlette.responses import Response
@@ -15,13 +16,19 @@ from surefoot.web.dashboard.request_context import RequestContext, form_of, new_
 from surefoot.web.dashboard.sign_in import safe_redirect_path
 
 _LARGEST_FORM_BYTES = 1 << 20
+_DASH_BETWEEN_NUMBERS = re.compile(r"(?<=[0-9]) *(?:[\u2010-\u2015]|- ) *(?=[0-9])")
+
+
+def typed_numbers(text: str) -> str:
+    """Turn numbers as people write them in notes, such as `10 - 20; 35 40`, into a range."""
+    text = _DASH_BETWEEN_NUMBERS.sub("-", " ".join(text.split()))
+    return ",".join(filter(None, re.split("[,; ]", text)))
 
 
 def _selected(context: RequestContext) -> str:
     """Join the numbers that were typed on a contact sheet to the numbers that were ticked."""
     asked = context.request.query_params
-    terms = [*asked.get("selected", "").split(","), *asked.getlist("ticked")]
-    return ",".join(term.strip() for term in terms if term.strip())
+    return typed_numbers(",".join([asked.get("selected", ""), *asked.getlist("ticked")]))
 
 
 def _origin(context: RequestContext, address: str, selected: str = "") -> str:
@@ -49,7 +56,9 @@ async def preview(context: RequestContext) -> Response:
     else:
         try:
             path = f"redo-preview/{status.address}"
-            found = await context.api.get(path, RedoPreview, numbers=selected, jobs=addresses)
+            found = await context.api.get(
+                path, RedoPreview, numbers=selected, jobs=addresses, check_inputs=True
+            )
         except Refused as refusal:
             if not refusal.is_bad_request:
                 raise
@@ -72,6 +81,13 @@ async def confirm(context: RequestContext) -> Response:
     """Redo the jobs that the page listed, and no job that has succeeded since."""
     status = await context.api.get(f"status/{context.path_param('address')}", Status)
     form = await form_of(context.request, _LARGEST_FORM_BYTES)
+    shown = _selected(context)
+    selected = typed_numbers(str(form.get("selected", shown)))
+    if selected != shown or "change" in form:
+        url = context.request.url.remove_query_params("ticked")
+        url = url.include_query_params(selected=selected)
+        notice = "Nothing was redone yet. Check what the new selection will run again."
+        return context.redirect(f"/ui/redo/{status.address}?{url.query}", notice)
     listed = decode(str(form.get("jobs", "")).encode(), BatchPreview, "the list of jobs")
     done = await context.api.post(
         f"selection/redo/{status.id}", Steered, listed, key=str(form.get("key", ""))
