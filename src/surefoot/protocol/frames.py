@@ -38,7 +38,7 @@ class Frame(msgspec.Struct, kw_only=True):
     path: str = ""
     """The path of the image. It is empty if the job does not declare the image by name."""
     file: File | None = None
-    problem: Literal["not_made", "not_stored", "format", "too_large"] | None = None
+    problem: Literal["not_made", "not_stored", "empty", "format", "too_large"] | None = None
     """Why there is no thumbnail, unless the job's state is the reason."""
 
 

@@ -18,6 +18,8 @@ _MAX_CPU_SECONDS = 30
 # Pillow reads more formats, but it runs Ghostscript for EPS, and the rarer readers are less tested.
 _FORMATS = ("PNG", "JPEG", "GIF", "BMP", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000", "QOI", "SGI")
 _FORMAT_WITHOUT_SIGNATURE = "TGA"
+_SQUARES_ALONG_A_SIDE = 32
+_SQUARE_GREYS = (110, 150)
 
 
 def _with_eight_bits(image: Image.Image) -> Image.Image:
@@ -31,12 +33,26 @@ def _with_eight_bits(image: Image.Image) -> Image.Image:
     return image if image.mode == mode else image.convert(mode)
 
 
+def _on_checkerboard(image: Image.Image) -> Image.Image:
+    """Show which parts are transparent. On a plain page, a black or white matte would vanish."""
+    square = max(1, max(image.size) // _SQUARES_ALONG_A_SIDE)
+    columns, rows = (length // square + 1 for length in image.size)
+    greys = bytes(_SQUARE_GREYS[(x + y) % 2] for y in range(rows) for x in range(columns))
+    board = Image.frombytes("L", (columns, rows), greys)
+    board = board.resize((columns * square, rows * square), Image.Resampling.NEAREST)
+    board = board.crop((0, 0, *image.size)).convert("RGB")
+    board.paste(image, mask=image)
+    return board
+
+
 def write_thumbnail(source: IO[bytes], target: IO[bytes], side: int) -> None:
     with Image.open(source, formats=(*_FORMATS, _FORMAT_WITHOUT_SIGNATURE)) as original:
         original.draft(None, (side, side))
         ImageOps.exif_transpose(original, in_place=True)
         image = _with_eight_bits(original)
         image.thumbnail((side, side))
+        if image.mode == "RGBA":
+            image = _on_checkerboard(image)
         image.save(target, "WEBP", quality=85, method=2)
 
 

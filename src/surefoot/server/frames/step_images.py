@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import cache
+from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from surefoot.ledger import job_queries
@@ -22,7 +23,6 @@ from surefoot.spec.produced_files import ProducedFiles
 _RESULTS_SAMPLED = 8
 _FILES_KEPT = 30_000
 _DIGITS = re.compile(r"([0-9]{1,18})")
-_LAST_NUMBER = re.compile(r"([0-9]{1,18})[^0-9/]*\.\w+\Z")
 
 
 class Image(NamedTuple):
@@ -126,7 +126,8 @@ class _JobImages:
             if _is_per_frame(template):
                 continue
             images = list(self._declared(template, self._named))
-            frames = _frames_in_names(images, self.chunk) if _is_directory(template) else None
+            paths = [image.path for image in images]
+            frames = frames_in_names(paths, self.chunk) if _is_directory(template) else None
             if frames is None:
                 by_frame[self.chunk[0]] += images
             else:
@@ -139,11 +140,21 @@ def _is_directory(template: PathTemplate) -> bool:
     return template.entry.path.endswith("/")
 
 
-def _frames_in_names(images: list[Image], chunk: range) -> list[int] | None:
-    """Read the frame at the end of each name. Return None unless all of them are in the chunk."""
-    matches = [_LAST_NUMBER.search(image.path) for image in images]
-    frames = [int(match[1]) for match in matches if match and int(match[1]) in chunk]
-    return frames if len(frames) == len(images) else None
+def frames_in_names(paths: list[str], chunk: range) -> list[int] | None:
+    """Read each file's frame from its name, or return None if the names do not give frames.
+
+    A name such as `shot2.0001.v003.png` has several numbers. The frame is the number that is always
+    in the chunk and varies the most. Among equals, it is the last.
+    """
+    if not paths:
+        return []
+    numbers = [map(int, _DIGITS.findall(PurePosixPath(path).stem)[::-1]) for path in paths]
+    columns = [
+        list(column)
+        for column in zip(*numbers, strict=False)
+        if all(number in chunk for number in column)
+    ]
+    return max(columns, key=lambda column: len(set(column)), default=None)
 
 
 class StepImages:
@@ -194,6 +205,8 @@ class StepImages:
             frame.problem = "not_made" if job.state is JobState.SUCCEEDED else None
         elif self._ledger.objects.tombstones([file.digest]):
             frame.file, frame.problem = None, "not_stored"
+        elif not file.size:
+            frame.problem = "empty"
         elif not can_have_thumbnail(file.path):
             frame.problem = "format"
         elif file.size > MAX_THUMBNAILED_BYTES:

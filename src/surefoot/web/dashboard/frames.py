@@ -1,6 +1,7 @@
 """The contact sheet of a step that makes images, the large view of one frame, and thumbnails."""
 
 import textwrap
+from collections import Counter
 from functools import partial
 from typing import Annotated, Literal
 from urllib.parse import urlencode
@@ -31,6 +32,11 @@ class _Place(msgspec.Struct):
     backwards: bool = False
 
 
+class _Centering(msgspec.Struct):
+    around: bool = False
+    """Show the frames before the place too."""
+
+
 class _ImageChoice(msgspec.Struct):
     nth: Annotated[int, msgspec.Meta(ge=1)] | None = None
     """In a step with one job, which of the job's images to go to, counting from 1."""
@@ -57,6 +63,9 @@ class Links:
     def sheet_up_to(self, frame: Frame | None) -> str:
         return self._to("frames", frame, backwards=True)
 
+    def sheet_around(self, frame: Frame) -> str:
+        return f"{self.sheet_from(frame)}&around=true#frame-{frame.number}-{frame.image}"
+
     def large(self, frame: Frame) -> str:
         return self._to("frame", frame)
 
@@ -75,6 +84,23 @@ def label(unit: _Unit, frame: Frame) -> str:
     return " ".join([name, *named])
 
 
+def short_names(frames: list[Frame]) -> dict[str, str]:
+    """Map each path to its file name, or to itself if another path has the same file name."""
+    names = {frame.path: frame.path.rpartition("/")[2] for frame in frames}
+    uses = Counter(names.values())
+    return {path: name if uses[name] == 1 else path for path, name in names.items()}
+
+
+async def _start_around(context: RequestContext, step: str, place: _Place) -> _Place:
+    """Choose the first page if it has the place, and otherwise put the place in the middle."""
+    query = asdict(place) | {"backwards": True, "limit": FRAMES_PER_PAGE}
+    before = await context.api.get(f"frames/{step}", FramesPage, **query)
+    if not before.previous:
+        return _Place()
+    middle = before.frames[len(before.frames) // 2]
+    return _Place(at=middle.number, image=middle.image)
+
+
 async def _image_steps(context: RequestContext, status: Status) -> list[ImageStep]:
     return await context.api.get(f"image-steps/{status.address}", list[ImageStep])
 
@@ -87,6 +113,8 @@ async def _page(context: RequestContext, template: str, status: Status, limit: i
     place, step = context.query(_Place), f"{status.id}/{status.steps[0].name}"
     if nth := context.query(_ImageChoice).nth:
         place = _Place(at=1, image=nth - 1)
+    if context.query(_Centering).around:
+        place = await _start_around(context, step, place)
     page = await context.api.get(f"frames/{step}", FramesPage, **asdict(place), limit=limit)
     unit: _Unit = "job" if status.total > 1 else "image"
     if page.is_numbered_by_range:
@@ -100,6 +128,7 @@ async def _page(context: RequestContext, template: str, status: Status, limit: i
         place=place,
         links=Links(step, context.request.query_params.get("selected", "")),
         unit=unit,
+        names=short_names(page.frames),
         label=partial(label, unit),
     )
 
