@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from surefoot.protocol.queries import AddressQuery
+from surefoot.protocol.states import JobState
 from surefoot.spec.provenance import Record
 
 
@@ -90,6 +91,8 @@ class Results(msgspec.Struct, kw_only=True):
     totals: ResultTotals
     shortfall: str | None
     """Why results may be missing, or None if every job has succeeded or was omitted."""
+    states_without_results: list[JobState] = []
+    """The states of the jobs that `shortfall` counts."""
     destinations: list[Destination]
     may_export: bool
     """True if the caller can download these jobs as an RO-Crate."""

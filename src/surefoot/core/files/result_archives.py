@@ -3,6 +3,7 @@
 import re
 from urllib.parse import quote
 
+from surefoot.protocol.states import UNFINISHED, UNSUCCESSFUL, JobState
 from surefoot.protocol.views import Counts, Status
 from surefoot.spec import paths
 from surefoot.spec.limits import MAX_JOBS_IN_A_SERVED_CRATE
@@ -25,6 +26,12 @@ def shortfall(counts: Counts) -> str | None:
         if count:
             phrases.append(f"{counted(count, 'job')} {one if count == 1 else several}")
     return ", ".join(phrases) or None
+
+
+def states_without_results(counts: Counts) -> list[JobState]:
+    """List the states of the jobs that `shortfall` counts."""
+    lacking = (state for state in JobState if state in UNSUCCESSFUL or state in UNFINISHED)
+    return [state for state in lacking if getattr(counts, state)]
 
 
 def why_no_crate(status: Status) -> str | None:

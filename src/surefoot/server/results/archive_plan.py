@@ -5,24 +5,25 @@ one moment, and a slow client holds neither memory nor a snapshot.
 """
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import IO
 
 import msgspec
 from msgspec.structs import replace
 
 from surefoot.core.files import output_mtimes
-from surefoot.core.files.result_archives import ArchiveNames, shortfall
+from surefoot.core.files.result_archives import ArchiveNames, shortfall, states_without_results
 from surefoot.ledger import job_queries
 from surefoot.ledger.addresses import Scope
 from surefoot.ledger.reader import LedgerReader
 from surefoot.protocol import codec
 from surefoot.protocol.results import ResultKind
-from surefoot.protocol.states import STDOUT
+from surefoot.protocol.states import STDOUT, JobState
 from surefoot.server.results.listing import JobResults, jobs_with_results
-from surefoot.spec.text import counted, printable, quoted
+from surefoot.spec.text import counted, printable, quoted, shell_word, shortened
 
 _NOTE_NAME = "INCOMPLETE.txt"
-_FILES_NAMED = 1000
+_FILES_NAMED = _JOBS_NAMED = 1000
 
 
 class LogChunk(msgspec.Struct, array_like=True, gc=False):
@@ -51,6 +52,7 @@ class Gaps:
 
     def __init__(self) -> None:
         self.jobs: str | None = None
+        self.job_lines: list[str] = []
         self.count = 0
         self.lines: list[str] = []
         self.note_name = _NOTE_NAME
@@ -75,7 +77,7 @@ class Gaps:
             "",
         ]
         if self.jobs:
-            lines.append(f"When it was made: {self.jobs}.")
+            lines += (f"When it was made: {self.jobs}.", *self.job_lines)
         lines += (f"{line}." for line in self.lines)
         if more := self.count - len(self.lines):
             lines.append(f"And {counted(more, 'other file')} cannot be had in full.")
@@ -103,13 +105,30 @@ def write_plan(
     scope: Scope, kind: ResultKind, gaps: Gaps, to: IO[bytes], ledger: LedgerReader
 ) -> None:
     """Plan an archive of results, and add to `gaps` what the ledger knows to be missing."""
-    gaps.jobs = shortfall(job_queries.status(ledger, scope, 0).counts)
+    counts = job_queries.status(ledger, scope, 0).counts
+    gaps.jobs = shortfall(counts)
+    lacking = _jobs_in_states(ledger, scope, states_without_results(counts))
+    gaps.job_lines = list(islice(lacking, _JOBS_NAMED))
+    if (others := counts.unfinished + counts.unsuccessful - len(gaps.job_lines)) > 0:
+        gaps.job_lines.append(f"  and {counted(others, 'other job')}")
     plan = Plan(to, gaps)
     for job in jobs_with_results(ledger, scope, kind):
         find = _printed_files if kind is ResultKind.STDOUT else _output_files
         for file in find(ledger, job, gaps):
             plan.add(file, job.address)
     plan.finish()
+
+
+def _jobs_in_states(ledger: LedgerReader, scope: Scope, states: list[JobState]) -> Iterator[str]:
+    """Yield a line for each job, with its values, so that a reader can tell what it would make."""
+    for state in states:
+        for part in (part for part in scope.parts if part.step.count(state)):
+            stored = ledger.specs.step(part.step.id)
+            for job in job_queries.jobs(ledger, part, _JOBS_NAMED, state):
+                values = stored.jobs.values(job.position).items()
+                words = " ".join(f"{name}={shell_word(value)}" for name, value in values)
+                line = f"  {stored.address(job.position)}  {state}  {shortened(words, 300)}"
+                yield printable(line).rstrip()
 
 
 def _output_files(ledger: LedgerReader, job: JobResults, gaps: Gaps) -> Iterator[PlannedFile]:

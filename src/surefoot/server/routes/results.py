@@ -8,7 +8,7 @@ from typing import IO
 from starlette.requests import Request
 from starlette.responses import Response
 
-from surefoot.core.files.result_archives import shortfall, why_no_crate
+from surefoot.core.files.result_archives import shortfall, states_without_results, why_no_crate
 from surefoot.errors import Incomplete, NotFound
 from surefoot.home import Home
 from surefoot.ledger import job_queries
@@ -84,6 +84,7 @@ class ResultApi:
             kinds=kinds,
             totals=results.ResultTotals(is_exact=True),
             shortfall=shortfall(status.counts),
+            states_without_results=states_without_results(status.counts),
             may_export=is_member and has_outputs and not why_no_crate(status),
             destinations=[],
             files=[],
