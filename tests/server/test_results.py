@@ -85,7 +85,8 @@ def test_a_cached_job_has_results_and_a_replaced_or_removed_file_is_marked(sf):
     sf("gc", "--max-store", "1B")
     assert results(sf, 2).files[0].is_removed
     assert "is no longer in the store" in visitor.ask("/ui/archive/2").text
-    assert "(ZIP)" not in visitor.ask("/ui/b/2").text
+    overview = visitor.ask("/ui/b/2").text
+    assert "(ZIP)" not in overview and "no longer has some or all of these files" in overview
     assert archive(visitor, "2?partial=true").namelist() == ["INCOMPLETE.txt"]
 
 

@@ -3,6 +3,7 @@
 import io
 import json
 import re
+from types import SimpleNamespace
 
 import pytest
 from PIL import Image
@@ -11,8 +12,10 @@ from playwright.sync_api import expect
 from surefoot.errors import BadInput
 from surefoot.server.frames.make_thumbnail import write_thumbnail
 from surefoot.server.frames.sized_cache import SizedCache
+from surefoot.server.frames.step_images import frames_in_names
 from surefoot.server.frames.thumbnails import thumbnail_of
 from surefoot.spec.ranges import Frames
+from surefoot.web.dashboard.frames import short_names
 from tests.support.browser import serious_problems
 from tests.support.harness import NOTE, gate, until
 from tests.support.pictures import grey_tiff, png
@@ -35,7 +38,7 @@ LAYOUTS = """
       staggered:
         each: {range: "1-5:4"}
         outputs: ["s/{i}.png", "s/{i}.exr", "s/{i}.txt"]
-        run: touch {outputs}
+        run: echo text | tee {outputs}
       folders:
         each: {range: 8-11, chunk: 3}
         outputs: ["d/{first}/"]
@@ -80,6 +83,26 @@ def test_a_full_cache_drops_what_was_used_longest_ago():
     assert [cache.get(key) for key in "abc"] == ["xx", None, "xxx"]
 
 
+@pytest.mark.parametrize(
+    ("names", "frames"),
+    [
+        ("s.1.v003.png s.2.v003.png s.4.v003.png", [1, 2, 4]),
+        ("v2_1.jp2 v2_3.jp2", [1, 3]),
+        ("f1_pass1.png f1_pass2.png f2_pass1.png f3_pass1.png", [1, 1, 2, 3]),
+        ("take2_0004.png", [4]),
+        ("1/a.png 2/a.png", None),
+        ("s.1.png s.9.png", None),
+    ],
+)
+def test_a_frame_is_told_from_the_other_numbers_in_a_name(names, frames):
+    assert frames_in_names(names.split(), range(1, 5)) == frames
+
+
+def test_images_with_one_file_name_are_told_apart_by_their_paths():
+    frames = [SimpleNamespace(path=path) for path in ("key/1.png", "fill/1.png", "key/2.png")]
+    assert [*short_names(frames).values()] == ["key/1.png", "fill/1.png", "2.png"]
+
+
 def _thumbnail(data):
     write_thumbnail(io.BytesIO(data), written := io.BytesIO(), 40)
     return Image.open(written)
@@ -89,6 +112,15 @@ def test_a_thumbnail_is_small_and_a_16_bit_image_is_not_clipped_to_white():
     assert _thumbnail(png(160, 80)).size == (40, 20)
     grey = _thumbnail(grey_tiff([1000] * 10 + [2000] * 10 + [3000] * 10)).convert("L")
     assert [grey.getpixel((x, 0)) for x in (5, 15, 25)] == pytest.approx([0, 127, 255], abs=8)
+
+
+def test_a_thumbnail_shows_a_checkerboard_only_where_the_image_is_transparent():
+    matte = Image.new("RGBA", (40, 20))
+    matte.paste((0, 0, 0, 255), (0, 0, 16, 20))
+    matte.save(saved := io.BytesIO(), "PNG")
+    shown = _thumbnail(saved.getvalue()).convert("L")
+    darkest, brightest = shown.crop((24, 0, 40, 20)).getextrema()
+    assert shown.getpixel((4, 10)) < 10 and 80 < darkest < brightest - 20
 
 
 @pytest.mark.parametrize(
@@ -154,7 +186,8 @@ def test_frames_are_in_order_however_the_jobs_divide_them(sf):
     assert "?name=10.png" in visitor.ask("/ui/frame/1/film?nth=2").text
     assert "No step here" in visitor.ask("/ui/frames/1/text").text
     assert "/ui/frames/1/strips" in visitor.ask("/ui/frames/1").text
-    assert "Job 2 camera=right i=1" in visitor.ask("/ui/frames/1/cameras").text
+    cameras = visitor.ask("/ui/frames/1/cameras").text
+    assert "Job 2 camera=right i=1" in cameras and "empty file" in cameras
     sheet = visitor.ask("/ui/frames/1/staggered").text
     assert "No preview of EXR" in sheet and "?name=1.exr" in sheet
     empty = visitor.ask(re.search(r'/ui/thumbnail/[^"]+', sheet)[0])
@@ -225,13 +258,19 @@ def test_a_colleague_reviews_frames_across_pages_and_redoes_a_selection(sf, brow
     page.get_by_label("Go to frame").fill("1")
     page.keyboard.press("Enter")
     page.wait_for_url(re.compile("at=1&"))
+    page.keyboard.press("ArrowRight")
+    page.wait_for_url(re.compile("at=2&"))
     page.keyboard.press("Escape")
+    expect(page.locator("#sheet li").first).to_contain_text("Frame 1")
     expect(box(60)).to_be_checked()
 
     sf.ran()
     (sf.work / "picture").write_bytes(png(48, 36))
     page.get_by_role("button", name="Redo selected").click()
     expect(page.locator("main")).to_contain_text("3 whole chunks run again: frames 1-10, 51-70.")
+    page.get_by_label("Selected").fill("2 60 65")
+    page.get_by_role("button", name="Redo 3 jobs").click()
+    expect(page.locator("#notice")).to_contain_text("Nothing was redone")
     page.get_by_role("button", name="Redo 3 jobs").click()
     expect(page.locator("#notice")).to_contain_text("Queued 3 jobs")
     expect(selected).to_have_value("")

@@ -1,6 +1,7 @@
 """Finding, downloading and tracing results, in Chromium."""
 
 import os
+import re
 import zipfile
 from hashlib import sha256
 
@@ -54,7 +55,9 @@ def test_a_batch_leads_to_all_its_results_and_never_passes_a_part_off_as_the_who
     expect(results).to_contain_text("incomplete: 1 job has not ended")
     name, files = download(page, "Download what is ready")
     assert name == "surefoot-1-published-incomplete.zip"
-    assert b"1 job has not ended" in files.pop("INCOMPLETE.txt")
+    assert re.search(rb"1 job has not ended.\n  1/\w+/3  \w+  i=3\n", files.pop("INCOMPLETE.txt"))
+    listed = results.get_by_role("link", name="List the running jobs")
+    expect(listed).to_have_attribute("href", "/ui/jobs/1?state=running")
     assert files == frames(1, 2)
 
     sf.touch()

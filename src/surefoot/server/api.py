@@ -131,7 +131,7 @@ class Api:
         objects = ObjectAccess(view, commits, links)
         groups: list[_Routes] = [
             batches,
-            SelectionApi(view, commits, status_service, home),
+            SelectionApi(home, view, commits, status_service),
             RetryApi(home, view, commits, status_service, frontends.repeat_command),
             CallApi(view, commits, shutdown),
             OverviewApi(home, view, status_service, self.throughputs),

@@ -85,7 +85,7 @@ def about_publishing(steps: Iterable[tuple[StepSpec, Context]]) -> Iterator[str]
         if publisher is PublisherMode.CLIENT:
             yield (
                 f"You can download the new outputs, but {place} on the submitter's computer keeps "
-                "the old files until the submitter runs surefoot wait for this batch."
+                "the old files until the submitter's surefoot run or surefoot wait updates them."
             )
         else:
             yield f"The new outputs replace the published files in {place}."

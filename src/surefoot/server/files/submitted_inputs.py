@@ -15,15 +15,15 @@ from surefoot.spec.text import from_bytes
 _PATHS_PER_PAGE = 500
 
 
-def page(ledger: LedgerReader, scope: Scope, cursor: str) -> InputsPage:
-    """Return one page of inputs. Steps whose jobs have all succeeded are skipped."""
+def page(ledger: LedgerReader, scope: Scope, cursor: str, for_redo: bool = False) -> InputsPage:
+    """Return one page of inputs. Only a redo needs the steps whose jobs have all succeeded."""
     first, entry, text = _parsed(cursor)
     found: list[SubmittedInput] = []
     room, resolver = _PATHS_PER_PAGE, InputResolver(ledger)
     for index, part in enumerate(scope.parts[first:], first):
         if index > first:
             entry, text = 0, b""
-        if part.step.succeeded + part.step.omitted == part.step.total:
+        if not for_redo and part.step.succeeded + part.step.omitted == part.step.total:
             continue
         stored = ledger.specs.step(part.step.id)
         if not stored.spec.inputs:

@@ -39,7 +39,10 @@ class Listed(NamedTuple):
 
 
 def list_inputs(
-    ledger: LedgerReader, scopes: Sequence[Scope], may_read: Callable[[StoredStep], bool]
+    ledger: LedgerReader,
+    scopes: Sequence[Scope],
+    may_read: Callable[[StoredStep], bool],
+    for_redo: bool = False,
 ) -> list[Listed]:
     """List the inputs of the steps in `scopes`, and the files that define their workflows."""
     found: list[Listed] = []
@@ -50,7 +53,7 @@ def list_inputs(
             of_step = scope._replace(parts=[JobRange(step, range(step.total))])
             cursor: str | None = ""
             while cursor is not None:
-                page = submitted_inputs.page(ledger, of_step, cursor)
+                page = submitted_inputs.page(ledger, of_step, cursor, for_redo)
                 pages_left -= page.cursor is not None
                 # Past the limit, a step's first inputs stand for all of its inputs.
                 why = refusal or (None if pages_left > 0 else "too_slow")

@@ -59,7 +59,7 @@ class SelectionApi:
     """The routes behind the selectors. Every search runs in a thread, on a snapshot."""
 
     def __init__(
-        self, view: ReadView, commits: CommitQueue, status_service: StatusService, home: Home
+        self, home: Home, view: ReadView, commits: CommitQueue, status_service: StatusService
     ) -> None:
         self._home = home
         self._view = view
@@ -214,7 +214,9 @@ class SelectionApi:
             inputs = []
             if query.check_inputs:
                 is_local = caller_of(request).is_local
-                inputs = input_check.list_inputs(snapshot, [scope], lambda _: is_local)
+                inputs = input_check.list_inputs(
+                    snapshot, [scope], lambda _: is_local, for_redo=True
+                )
             return redo_preview.preview(snapshot, scope, may_steer), inputs
 
         preview, inputs = await self._view.on_snapshot(find)
