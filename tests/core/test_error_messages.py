@@ -66,6 +66,11 @@ REAL_PROGRAMS = [
         "found instead",
     ),
     (
+        "ffmpeg",
+        "ffmpeg -hide_banner -f lavfi -i color -vf $X -f null -",
+        "[AVFilterGraph …] No such filter: '…'",
+    ),
+    (
         "node",
         "node -e \"require('fs').readFileSync('$X')\"",
         "Error: ENOENT: no such file or directory, open '…'",

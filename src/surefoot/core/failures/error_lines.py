@@ -69,6 +69,8 @@ _NOISE = re.compile(
     | exit\ status\ \d | goroutine\ \d | created\ by\  | [\w./*()]+\(.*\)$ | stack\ backtrace:
     | note:\  | error:\ aborting\ due | For\ more\ information | [Uu]sage: | Try\ ['`] | srun:
     | g?make(?:\[\d+\])?:\ (?:\*\*\*\ \[|Leaving|Entering) | \[surefoot: | Extension\ modules:
+    | Conversion\ failed! | Error\ while\ processing\ the\ decoded | Failed\ to\ inject\ frame
+    | Error\ reinitializing\ filters | Error\ initializing\ output\ stream\ \S+\ --\ Error\ while
     # Warnings, and counts of no errors.
     | .*(?:\bwarning:|Warning\b|\bWARN(?:ING)?\b|\[W::|:\ note:\ |\b(?:0|[Nn]o)\ (?:errors|failed))
     """,
