@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from surefoot.core.failures import error_kinds
-from surefoot.core.failures.error_kinds import kind_of, place
+from surefoot.core.failures.error_kinds import kind_of, place, shared_text
 from surefoot.core.failures.error_lines import error_line
 from surefoot.protocol.states import Reason
 from tests.support.needs import need_program
@@ -202,6 +202,11 @@ def test_silence_binary_data_and_results_give_no_message():
     assert line_of(b"", stdout=b"mean error 0.3\n0 errors: good\n") is None
     assert line_of(b"\r 10%|#  | 1/10 [00:01<00:09]\r 20%|## | 2/10 [00:02<00:08]") is None
     assert line_of(b"reading the input\n", reason=Reason.SIGNAL) is None
+
+
+def test_messages_that_share_no_word_give_their_group_no_title():
+    assert shared_text([kind_of("no s1"), kind_of("no s2")]) == "no …"
+    assert shared_text([kind_of("s1"), kind_of("s2")]) is None
 
 
 def test_a_later_command_that_fails_counts_over_an_earlier_traceback():

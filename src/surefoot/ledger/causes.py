@@ -4,11 +4,10 @@ No log is read here. A job's error message was recorded when the job failed.
 """
 
 from collections.abc import Iterable, Iterator
-from functools import reduce
 from itertools import groupby
 from typing import NamedTuple
 
-from surefoot.core.failures.error_kinds import ErrorKind
+from surefoot.core.failures.error_kinds import shared_text
 from surefoot.core.failures.error_lines import WITH_ERROR_LINES
 from surefoot.core.model.intervals import Intervals
 from surefoot.ledger import job_queries
@@ -68,8 +67,7 @@ def _counts(ledger: LedgerReader, part: JobRange) -> Iterator[tuple[JobState, Ca
 def error_in_words(ledger: LedgerReader, batch: int, key: CauseKey) -> str | None:
     """Return what the error messages of all of a cause's jobs have in common."""
     rows = ledger.errors.in_batch(batch, key.id.error) if key.id.error else []
-    kinds = [row.kind for row in rows if key.step in (None, row.step)]
-    return reduce(ErrorKind.together_with, kinds).in_words() if kinds else None
+    return shared_text([row.kind for row in rows if key.step in (None, row.step)])
 
 
 def positions_with_cause(

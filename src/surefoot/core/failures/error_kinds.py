@@ -8,7 +8,8 @@ kind's *title* has a gap only where its messages really did differ.
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import reduce
 from typing import NamedTuple
 
 from surefoot.core.failures.error_lines import EXCEPTION_NAME, SYSTEM_ERRORS
@@ -71,6 +72,12 @@ class ErrorKind(NamedTuple):
         if len(self.pattern) != len(other.pattern):
             return ErrorKind(self.pattern, (GAP,) * len(self.pattern))  # Two ids have collided.
         return ErrorKind(_shared(self.pattern, other.pattern), _shared(self.title, other.title))
+
+
+def shared_text(kinds: Sequence[ErrorKind]) -> str | None:
+    """Return what the messages of `kinds` have in common, unless that is only punctuation."""
+    text = reduce(ErrorKind.together_with, kinds).in_words() if kinds else ""
+    return text if any(map(str.isalnum, text)) else None
 
 
 def _shared(first: tuple[str, ...], second: tuple[str, ...]) -> tuple[str, ...]:
