@@ -10,7 +10,7 @@ from surefoot.spec.located_tree import Place, Problems, from_python
 from surefoot.spec.sheets.options import how_to_set
 from surefoot.spec.sheets.warnings import guessed_encoding
 from surefoot.spec.workflow.reader import read_workflow
-from surefoot.web.dashboard.forms import typed_value
+from surefoot.web.dashboard.pages.forms import typed_value
 
 UPLOAD = upload_path("../my plate.csv", b"name\n")
 

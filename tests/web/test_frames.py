@@ -15,7 +15,7 @@ from surefoot.server.frames.sized_cache import SizedCache
 from surefoot.server.frames.step_images import frames_in_names
 from surefoot.server.frames.thumbnails import thumbnail_of
 from surefoot.spec.ranges import Frames
-from surefoot.web.dashboard.frames import short_names
+from surefoot.web.dashboard.pages.frames import short_names
 from tests.support.browser import serious_problems
 from tests.support.harness import NOTE, gate, until
 from tests.support.pictures import grey_tiff, png

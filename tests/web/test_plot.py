@@ -6,9 +6,9 @@ import pytest
 
 from surefoot.protocol.job_tables import Examples, PlotData, Point
 from surefoot.protocol.states import JobState
-from surefoot.web import plot_defaults
-from surefoot.web.plot import Choice, scatter
-from surefoot.web.plot_axes import axis
+from surefoot.web.plots import defaults
+from surefoot.web.plots.axes import axis
+from surefoot.web.plots.scatter import Choice, scatter
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_the_first_plot_shows_a_measure_against_a_value_that_varies():
         {"data": ["5"], "model": ["a", "b"], "rate": ["0.1", "0.2"]},
         {"progress": ["1"], "note": ["ok"], "epoch": ["3"], "valAccuracy": ["0.9"]},
     )
-    assert plot_defaults.first_x(examples) == "values.rate"
-    assert plot_defaults.first_colour(examples, "values.rate") == "values.model"
-    assert plot_defaults.best_first(plot_defaults.first_y(examples)) == "-returns.valAccuracy"
-    assert plot_defaults.best_first("returns.score_error") == "returns.score_error"
+    assert defaults.first_x(examples) == "values.rate"
+    assert defaults.first_colour(examples, "values.rate") == "values.model"
+    assert defaults.best_first(defaults.first_y(examples)) == "-returns.valAccuracy"
+    assert defaults.best_first("returns.score_error") == "returns.score_error"

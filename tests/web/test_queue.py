@@ -12,7 +12,7 @@ from surefoot.errors import BadInput
 from surefoot.ledger.selection import Selector
 from surefoot.protocol.states import UNFINISHED, Action
 from surefoot.server.batches import selected_page
-from surefoot.web.dashboard.queue_filters import QueueFilters
+from surefoot.web.dashboard.pages.queue_filters import QueueFilters
 from tests.support.browser import go_to, serious_problems
 from tests.support.harness import gate, until
 from tests.support.visitor import Visitor, hidden_fields, words_of

@@ -5,7 +5,7 @@ import re
 import pytest
 
 from surefoot.core.explain.redo import numbers_in_words
-from surefoot.web.dashboard.redo import typed_numbers
+from surefoot.web.dashboard.controls.redo import typed_numbers
 from tests.support.harness import NOTE, gate
 from tests.support.visitor import Visitor, hidden_fields, words_of
 

@@ -18,11 +18,12 @@ from surefoot.server.http.internal_client import InternalClient, Refused
 from surefoot.server.sign_on.flows import SingleSignOn
 from surefoot.spec.config import Config
 from surefoot.spec.oidc import CALLBACK_PATH
-from surefoot.web.dashboard import (
-    actions,
+from surefoot.web.dashboard import csrf
+from surefoot.web.dashboard.controls import actions, queue_actions, redo, retries, settings
+from surefoot.web.dashboard.mentions import link_mentions
+from surefoot.web.dashboard.pages import (
     batches,
     causes,
-    csrf,
     downloads,
     forms,
     frames,
@@ -30,15 +31,10 @@ from surefoot.web.dashboard import (
     nodes,
     projects,
     queue,
-    queue_actions,
-    redo,
     results,
-    retries,
     returns,
-    settings,
     steps,
 )
-from surefoot.web.dashboard.mentions import link_mentions
 from surefoot.web.dashboard.request_context import Page, RequestContext
 from surefoot.web.dashboard.sign_in import SIGN_ON_PATH, SignInPages, cookie_name
 from surefoot.web.rendering import render

@@ -10,7 +10,7 @@ from surefoot.errors import BadInput
 from surefoot.protocol.selection import SelectionPage, SelectionQuery
 from surefoot.protocol.states import UNFINISHED, Action
 from surefoot.server.http.internal_client import Refused
-from surefoot.web.dashboard.queue_filters import QueueFilters
+from surefoot.web.dashboard.pages.queue_filters import QueueFilters
 from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 
 

@@ -13,8 +13,8 @@ from surefoot.protocol.overviews import Overview
 from surefoot.protocol.results import ResultFile, ResultKind, Results
 from surefoot.protocol.views import HistoryEntry, JobPage, JobView, LogPiece, Why
 from surefoot.server.http.internal_client import InternalClient, Refused
-from surefoot.web.dashboard.downloads import image_type
 from surefoot.web.dashboard.list_pages import page_of
+from surefoot.web.dashboard.pages.downloads import image_type
 from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 from surefoot.web.formatting import as_on_a_terminal
 

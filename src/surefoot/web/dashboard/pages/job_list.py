@@ -6,8 +6,8 @@ from surefoot.errors import BadInput
 from surefoot.protocol.job_tables import RETURNS, JobTable
 from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import Refused
-from surefoot.web.dashboard.frames import has_images
-from surefoot.web.dashboard.job_tables import (
+from surefoot.web.dashboard.pages.frames import has_images
+from surefoot.web.dashboard.pages.job_tables import (
     Column,
     JobFilters,
     Listing,

@@ -9,9 +9,9 @@ from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQu
 from surefoot.protocol.results import Results
 from surefoot.protocol.states import BatchState
 from surefoot.protocol.views import Why
-from surefoot.web.dashboard.forms import form_run
-from surefoot.web.dashboard.frames import has_images
-from surefoot.web.dashboard.jobs import job
+from surefoot.web.dashboard.pages.forms import form_run
+from surefoot.web.dashboard.pages.frames import has_images
+from surefoot.web.dashboard.pages.jobs import job
 from surefoot.web.dashboard.request_context import (
     LIVE_REFRESH_SECONDS,
     RequestContext,

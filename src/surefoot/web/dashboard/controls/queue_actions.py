@@ -29,7 +29,7 @@ from surefoot.protocol.states import DONE_IN_WORDS, UNSUCCESSFUL, Action
 from surefoot.protocol.views import Steered
 from surefoot.server.http.internal_client import Refused
 from surefoot.spec.text import quoted
-from surefoot.web.dashboard.queue_filters import QueueFilters
+from surefoot.web.dashboard.pages.queue_filters import QueueFilters
 from surefoot.web.dashboard.request_context import RequestContext, form_of, new_idempotency_key
 from surefoot.web.dashboard.sign_in import safe_redirect_path
 from surefoot.web.next_steps import without_command

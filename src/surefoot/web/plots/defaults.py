@@ -4,7 +4,7 @@ import re
 
 from surefoot.protocol.job_tables import RETURNS, VALUES, Examples
 from surefoot.spec.returns import number_in
-from surefoot.web.plot import MOST_COLOURS
+from surefoot.web.plots.scatter import MOST_COLOURS
 
 _SMALLER_IS_BETTER = {
     *("loss", "error", "err", "errors", "mse", "rmse", "mae", "perplexity", "ppl", "cost"),

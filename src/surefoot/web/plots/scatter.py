@@ -12,8 +12,8 @@ from surefoot.protocol.job_tables import RETURNS, VALUES, PlotData, Point
 from surefoot.protocol.states import JobState
 from surefoot.spec.returns import number_in
 from surefoot.spec.text import counted, shortened
-from surefoot.web import plot_axes
-from surefoot.web.plot_axes import Axis, Scale
+from surefoot.web.plots import axes
+from surefoot.web.plots.axes import Axis, Scale
 
 MOST_COLOURS = 6
 _PIXELS_PER_CHARACTER = 7
@@ -81,8 +81,8 @@ def column_name(column: str) -> str:
 
 def scatter(data: PlotData, choice: Choice) -> Plot:
     points = data.points
-    x = plot_axes.axis({each.x for each in points}, choice.x_scale, choice.x.startswith(VALUES))
-    y = plot_axes.axis({each.y for each in points}, choice.y_scale, choice.y.startswith(VALUES))
+    x = axes.axis({each.x for each in points}, choice.x_scale, choice.x.startswith(VALUES))
+    y = axes.axis({each.y for each in points}, choice.y_scale, choice.y.startswith(VALUES))
     drawn = [each for each in points if each.x in x.places and each.y in y.places]
     series, legend = _series({each.colour for each in drawn if each.colour is not None})
     marks = [
@@ -105,7 +105,7 @@ def scatter(data: PlotData, choice: Choice) -> Plot:
 
 def _series(colours: set[str]) -> tuple[dict[str, int], list[str]]:
     """Give each value a colour. If there are too many values, neighbours share a colour."""
-    ordered = plot_axes.in_order(colours)
+    ordered = axes.in_order(colours)
     size = max(1, math.ceil(len(ordered) / MOST_COLOURS))
     groups = [ordered[start : start + size] for start in range(0, len(ordered), size)]
     legend = [group[0] if len(group) == 1 else f"{group[0]} to {group[-1]}" for group in groups]

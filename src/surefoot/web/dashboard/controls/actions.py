@@ -9,7 +9,7 @@ from surefoot.protocol.pools import PoolView
 from surefoot.protocol.states import DONE_IN_WORDS, Action
 from surefoot.protocol.views import NodeView, Steer, Steered
 from surefoot.spec.text import counted, quoted
-from surefoot.web.dashboard import retries
+from surefoot.web.dashboard.controls import retries
 from surefoot.web.dashboard.request_context import RequestContext, form_of
 
 

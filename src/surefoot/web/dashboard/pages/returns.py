@@ -7,19 +7,19 @@ from surefoot.protocol.job_tables import RETURNS, VALUES, Examples, JobTable, Pl
 from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import InternalClient, Refused, Relayed
 from surefoot.spec.limits import MAX_TABLE_DEPTH
-from surefoot.web import plot, plot_defaults
-from surefoot.web.dashboard.downloads import download_name, saved_as
-from surefoot.web.dashboard.frames import has_images
-from surefoot.web.dashboard.job_tables import (
+from surefoot.web.dashboard.list_pages import page_of
+from surefoot.web.dashboard.pages.downloads import download_name, saved_as
+from surefoot.web.dashboard.pages.frames import has_images
+from surefoot.web.dashboard.pages.job_tables import (
     Column,
     JobFilters,
     Listing,
     failed_listing,
     table_refresh_seconds,
 )
-from surefoot.web.dashboard.list_pages import page_of
 from surefoot.web.dashboard.request_context import RequestContext
-from surefoot.web.plot_axes import Scale
+from surefoot.web.plots import defaults, scatter
+from surefoot.web.plots.axes import Scale
 
 _COLUMNS_PER_PAGE = 40
 _NO_COLOUR = "none"
@@ -36,12 +36,12 @@ class _ReturnsQuery(JobFilters):
     def for_api(self) -> dict[str, object]:
         return super().for_api() | {"returning_steps": True}
 
-    def choice(self, examples: Examples) -> plot.Choice:
-        x = self.x or plot_defaults.first_x(examples)
-        colour = self.colour or plot_defaults.first_colour(examples, x)
-        return plot.Choice(
+    def choice(self, examples: Examples) -> scatter.Choice:
+        x = self.x or defaults.first_x(examples)
+        colour = self.colour or defaults.first_colour(examples, x)
+        return scatter.Choice(
             x,
-            self.y or plot_defaults.first_y(examples),
+            self.y or defaults.first_y(examples),
             "" if colour == _NO_COLOUR else colour,
             self.x_scale,
             self.y_scale,
@@ -50,7 +50,7 @@ class _ReturnsQuery(JobFilters):
 
 async def _table(
     api: InternalClient, address: str, query: _ReturnsQuery
-) -> tuple[Listing | None, plot.Choice | None, str]:
+) -> tuple[Listing | None, scatter.Choice | None, str]:
     """Return the rows, what to plot and the order. There are no rows if no job has returns."""
     try:
         filters = query.for_api()
@@ -58,7 +58,7 @@ async def _table(
         if not examples.returns:
             return None, None, query.sort
         choice = query.choice(examples)
-        sort = query.sort or plot_defaults.best_first(choice.y)
+        sort = query.sort or defaults.best_first(choice.y)
         table = await api.get(f"table/{address}", JobTable, sort=sort, start=query.start, **filters)
     except (Refused, BadInput) as error:
         return failed_listing(error), None, query.sort
@@ -66,17 +66,17 @@ async def _table(
 
 
 async def _plot(
-    api: InternalClient, address: str, query: _ReturnsQuery, choice: plot.Choice
-) -> tuple[plot.Plot | None, str | None]:
+    api: InternalClient, address: str, query: _ReturnsQuery, choice: scatter.Choice
+) -> tuple[scatter.Plot | None, str | None]:
     """Return the plot, or else the reason why it cannot be drawn."""
-    axes = {"x": choice.x, "y": choice.y, "colour": choice.colour}
+    columns = {"x": choice.x, "y": choice.y, "colour": choice.colour}
     try:
-        data = await api.get(f"plot/{address}", PlotData, **axes, **query.for_api())
+        data = await api.get(f"plot/{address}", PlotData, **columns, **query.for_api())
     except Refused as refusal:
         if not refusal.is_bad_request:
             raise
         return None, str(refusal)
-    return plot.scatter(data, choice), None
+    return scatter.scatter(data, choice), None
 
 
 async def returns(context: RequestContext) -> Response:
@@ -84,9 +84,9 @@ async def returns(context: RequestContext) -> Response:
     status = await api.get(f"status/{context.path_param('address')}", Status)
     listing, choice, sort = await _table(api, status.address, query)
     jobs = listing.table.jobs if listing else []
-    scatter = plot_problem = None
+    plot = plot_problem = None
     if choice and jobs:
-        scatter, plot_problem = await _plot(api, status.address, query, choice)
+        plot, plot_problem = await _plot(api, status.address, query, choice)
     columns = _columns(listing.table) if listing else []
     column_page = page_of(context, columns, "first_column", _COLUMNS_PER_PAGE)
     shown = list(column_page.entries)
@@ -99,9 +99,9 @@ async def returns(context: RequestContext) -> Response:
         filters=query,
         listing=listing,
         sort=sort,
-        sort_name=plot.column_name(sort.removeprefix("-")),
+        sort_name=scatter.column_name(sort.removeprefix("-")),
         choice=choice,
-        plot=scatter,
+        plot=plot,
         plot_problem=plot_problem,
         axis_options=_axis_options(columns, choice) if choice else {},
         no_colour=_NO_COLOUR,
@@ -123,13 +123,13 @@ def _group_of(column: str) -> str:
     return "Returns" if column.startswith(RETURNS) else "Job"
 
 
-def _axis_options(columns: list[Column], choice: plot.Choice) -> dict[str, dict[str, str]]:
+def _axis_options(columns: list[Column], choice: scatter.Choice) -> dict[str, dict[str, str]]:
     """Map the title of each group of options to the group's columns and their names."""
     keys = [*(each.key for each in columns), "job", "state", *_FIGURES]
     groups: dict[str, dict[str, str]] = {"Item": {}, "Returns": {}, "Job": {}}
     # A link may name a return that no job has written yet.
     for key in filter(None, (*keys, choice.x, choice.y, choice.colour)):
-        groups[_group_of(key)][key] = plot.column_name(key)
+        groups[_group_of(key)][key] = scatter.column_name(key)
     return groups
 
 

@@ -13,8 +13,8 @@ from surefoot.protocol.results import (
 )
 from surefoot.protocol.views import Status
 from surefoot.server.http.internal_client import Refused, Relayed
-from surefoot.web.dashboard.downloads import ZIP_HEADERS
-from surefoot.web.dashboard.frames import has_images
+from surefoot.web.dashboard.pages.downloads import ZIP_HEADERS
+from surefoot.web.dashboard.pages.frames import has_images
 from surefoot.web.dashboard.request_context import RequestContext, refresh_seconds
 
 

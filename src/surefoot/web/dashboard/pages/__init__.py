@@ -1,0 +1,1 @@
+"""The pages that list and show batches, jobs, results, nodes, projects and forms."""

@@ -1,0 +1,1 @@
+"""Lay out the plot of a sweep's returns."""
