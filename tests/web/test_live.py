@@ -5,7 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import serious_problems
+from tests.support.browser import go_to, serious_problems
 from tests.support.harness import until
 from tests.support.visitor import Visitor
 
@@ -68,7 +68,7 @@ def test_a_resumed_pools_notice_goes_when_the_pool_pauses_again(sf, pools, brows
     pools.apply(start=[{"name": "s", "run": start}], scale={"min": 1, "max_failed_starts": 1})
     until(lambda: pools.client.pools()[0].state == "paused")
     page = browser.signed_in(sf)
-    page.goto(page.url + "pools/here")
+    go_to(page, "/ui/pools/here")
     page.get_by_role("button", name="Resume").click()
     expect(page.locator("#notice")).to_contain_text("active")
     sf.touch("fail")
@@ -89,7 +89,7 @@ def test_a_member_gets_a_paused_oversized_or_limited_batch_going_from_its_page(s
     sf("cancel", 1)
 
     sf.detach("--limit", "licence", "--", "true")
-    page.goto(page.url.replace("/b/1", "/b/2"))
+    go_to(page, "/ui/b/2")
     page.get_by_role("link", name="See the limits").click()
     expect(page.get_by_role("row", name="licence")).to_contain_text("0 of 0 jobs")
 
@@ -97,7 +97,7 @@ def test_a_member_gets_a_paused_oversized_or_limited_batch_going_from_its_page(s
     page = browser.signed_in(sf, 3)
     page.get_by_role("button", name="Set cpus to").click()
     expect(page.locator("h1")).to_contain_text("succeeded")
-    page.goto(page.url.partition("/b/")[0] + "/pools/here")
+    go_to(page, "/ui/pools/here")
     page.get_by_role("button", name="Measure the next node").click()
     expect(page.locator("#notice")).to_have_text("Pool here will measure its next node.")
 
