@@ -55,9 +55,9 @@ async def node(context: RequestContext) -> Response:
 
 async def pool(context: RequestContext) -> Response:
     await _action(context, "resume")
-    path = f"pools/{context.path_param('pool')}"
-    before = await context.api.get(path, PoolView)
-    view = await context.api.post(f"{path}/resume", PoolView)
+    pools = await context.api.get("pools", list[PoolView])
+    view = await context.api.post(f"pools/{context.path_param('pool')}/resume", PoolView)
+    before = next((each for each in pools if each.name == view.name), view)
     outcome = f"Pool {view.name} is {view.state}."
     if before.state == view.state and before.failed_starts:
         outcome = f"Pool {view.name} has forgotten its failed starts."
