@@ -186,6 +186,9 @@ _PHRASES = {
         "the history on each job's page names everyone who acted on that job"
     ),
     r"surefoot get fetches them": "you can download them from Results",
+    r"the submitter's surefoot run or surefoot wait updates them": (
+        "the submitter updates them from a terminal"
+    ),
     r"surefoot cancel ends the wait": "Cancel ends the wait",
     r"surefoot retry publishes them": "Retry publishes them",
     r"and surefoot export has no such limit": "and someone with a terminal can run surefoot export",
