@@ -288,6 +288,9 @@ def test_a_browser_signs_in_behind_a_proxy_and_a_removed_users_access_ends(
 
     # The open page notices by itself, when it next refreshes.
     provider.remove_person("ada")
+    with page.expect_popup() as opened:
+        page.get_by_role("link", name="Sign in again in a new tab").click()
+    page = opened.value
     expect(page.get_by_role("alert")).to_contain_text("the identity provider no longer accepts it")
 
     provider.set_person("ada", "chess-club")

@@ -44,10 +44,12 @@ class Chromium:
         return [error for error in self.errors if not any(each in error for each in self._allowed)]
 
     def page(self, **options):
-        page = self._browser.new_context(**options).new_page()
-        page.on("console", lambda said: said.type == "error" and self.errors.append(said.text))
-        page.on("pageerror", lambda error: self.errors.append(str(error)))
-        page.on("request", lambda request: self.requests.append(request.url))
+        # The context also hears from the tabs that the page opens.
+        context = self._browser.new_context(**options)
+        context.on("console", lambda said: said.type == "error" and self.errors.append(said.text))
+        context.on("weberror", lambda uncaught: self.errors.append(str(uncaught.error)))
+        context.on("request", lambda request: self.requests.append(request.url))
+        page = context.new_page()
         page.on("dialog", lambda dialog: dialog.accept())
         return page
 
