@@ -71,6 +71,7 @@ _NOISE = re.compile(
     | g?make(?:\[\d+\])?:\ (?:\*\*\*\ \[|Leaving|Entering) | \[surefoot: | Extension\ modules:
     | Conversion\ failed! | Error\ while\ processing\ the\ decoded | Failed\ to\ inject\ frame
     | Error\ reinitializing\ filters | Error\ initializing\ output\ stream\ \S+\ --\ Error\ while
+    | \[AVFilterGraph\ @\ \w+\]\ Error\ initializing\ filter
     # Warnings, and counts of no errors.
     | .*(?:\bwarning:|Warning\b|\bWARN(?:ING)?\b|\[W::|:\ note:\ |\b(?:0|[Nn]o)\ (?:errors|failed))
     """,

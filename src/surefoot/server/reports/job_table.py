@@ -103,9 +103,11 @@ def _noting_names(jobs: Iterator[ScannedJob], names: ReturnNames) -> Iterator[Sc
 
 def examples(scan: JobScan) -> Examples:
     found = Examples({name: [] for name in job_columns.value_names(scan)}, {})
+    if not scan.parts:
+        return found
     # Evenly spaced jobs of a grid could all have the same value, so choose at random.
     chosen = random.Random(0)
-    for part in chosen.choices(scan.parts, k=_EXAMPLE_JOBS if scan.parts else 0):
+    for part in chosen.choices(scan.parts, k=_EXAMPLE_JOBS):
         jobs = scan.ledger.specs.step(part.step.id).jobs
         _add_examples(found.values, jobs.values(chosen.choice(part.positions)))
     for step in islice({part.step.id: part.step for part in scan.parts}.values(), _EXAMPLE_STEPS):

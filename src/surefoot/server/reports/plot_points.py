@@ -39,13 +39,16 @@ def points(scan: JobScan, query: PlotQuery, now: float) -> PlotData:
     values = job_columns.value_names(scan)
     read_x, read_y = (job_columns.reader(each, values, now) for each in (query.x, query.y))
     read_colour = job_columns.reader(query.colour, values, now) if query.colour else lambda _: None
-    is_lazy = job_columns.needs_a_run(query.x) or job_columns.needs_a_run(query.y)
+    if job_columns.needs_a_run(query.x) or job_columns.needs_a_run(query.y):
+        candidates = scan.jobs(most_never_run=0)
+    else:
+        candidates = every_job(scan, "into a plot")
     # The seed is fixed, so that the points stay where they are when a page refreshes.
     lottery, eligible, not_finite = random.Random(0), 0, 0
     omitted = scan.count_in_state(JobState.OMITTED)
     sample: list[tuple[float, int, ScannedJob]] = []
     across, up = _Extremes(), _Extremes()
-    for index, job in enumerate(scan.jobs(0) if is_lazy else every_job(scan, "into a plot")):
+    for index, job in enumerate(candidates):
         ticket = lottery.random()
         if not (y := _text(read_y(job))) or not (x := _text(read_x(job))):
             continue
