@@ -1,9 +1,6 @@
 """The query and the reply of the preview of a redo."""
 
-from typing import Annotated
-
 import msgspec
-from msgspec import Meta
 
 from surefoot.protocol.queries import AddressQuery
 from surefoot.protocol.retries import InputCheck
@@ -13,9 +10,9 @@ from surefoot.protocol.selection import BatchPreview
 class RedoQuery(AddressQuery):
     """The query that chooses which of the jobs at an address to redo."""
 
-    numbers: Annotated[str, Meta(max_length=50_000)] = ""
+    numbers: str = ""
     """The numbers that name jobs of one step in their addresses, as a range such as `10-20,35`."""
-    jobs: Annotated[str, Meta(max_length=50_000)] = ""
+    jobs: str = ""
     """The addresses of jobs of any of the batch's steps, separated by commas."""
     check_inputs: bool = False
     """Compare the inputs of the jobs' steps with the user's files, for up to ten seconds."""
