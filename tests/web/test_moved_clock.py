@@ -22,6 +22,7 @@ def heading_after_reload(page):
     return page.get_by_role("heading", level=1).inner_text()
 
 
+@pytest.mark.one_ledger
 def test_links_last_five_minutes_and_sign_ins_seven_days_or_as_long_as_their_token(
     sf, cluster, clock, browser
 ):
