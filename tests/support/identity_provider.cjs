@@ -1,6 +1,6 @@
 // A real OpenID Connect provider for tests. Its sign-in page takes any password.
 // Arguments: its port, the client's redirect URI, and a JSON file of each person's claims by subject.
-const { generateKeyPairSync } = require("node:crypto");
+const { createPrivateKey, generateKeyPairSync } = require("node:crypto");
 const { readFileSync } = require("node:fs");
 
 const [port, redirectUri, peopleFile] = process.argv.slice(2);
@@ -27,7 +27,10 @@ async function adjustReply(context, next) {
 }
 
 import(require.resolve("oidc-provider")).then(({ Provider }) => {
-  const { privateKey } = generateKeyPairSync("rsa", { modulusLength: 2048 });
+  // Node.js 20 sometimes hangs while it exports a newly generated key object, so read a copy.
+  const privateKeyEncoding = { type: "pkcs8", format: "pem" };
+  const generated = generateKeyPairSync("rsa", { modulusLength: 2048, privateKeyEncoding });
+  const privateKey = createPrivateKey(generated.privateKey);
   const provider = new Provider(`http://127.0.0.1:${port}`, {
     clients: [
       {
