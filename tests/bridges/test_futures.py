@@ -52,6 +52,7 @@ def test_futures_complete_as_their_jobs_do_and_a_map_is_one_step(sf):
         pool.submit(print)
 
 
+@pytest.mark.slow
 def test_asyncio_runs_calls_in_it_on_a_node_that_shares_nothing(sf, cluster, monkeypatch):
     cluster.serve()
     cluster.agent("ash")
@@ -103,6 +104,7 @@ def test_a_cancelled_future_never_runs_and_a_cancelled_job_ends_its_future(sf):
         assert pool.submit(os.path.exists, "ran").result() is False
 
 
+@pytest.mark.slow
 def test_ctrl_c_cancels_the_batch(sf):
     program = "import surefoot, time\nwith surefoot.Executor() as e: e.map(time.sleep, [600] * 5)"
     sf("status")

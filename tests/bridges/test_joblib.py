@@ -63,6 +63,7 @@ def test_a_grid_search_gives_the_same_scores_as_on_joblibs_default_and_reuses_it
     assert (status.id, [step.name for step in status.steps]) == (1, ["_fit_and_score.part1"])
 
 
+@pytest.mark.slow
 def test_short_tasks_are_bundled_and_shared_arguments_are_stored_once(sf, capsys):
     array, words = np.arange(500_000.0), [f"word {n}" for n in range(100_000)]
     look_up = delayed(lambda n, data: (data["array"][n], n))

@@ -85,6 +85,7 @@ def test_a_standby_makes_the_checks_too(sf, cluster, postgres):
     assert found["ledger"]["message"].startswith("postgresql://")
 
 
+@pytest.mark.slow
 def test_a_remote_server_makes_the_checks_for_an_admin_only(sf, cluster):
     cluster.serve(local="cpus: 3")
     user = cluster.user()

@@ -5,6 +5,8 @@ import shutil
 import subprocess
 import sys
 
+import pytest
+
 from surefoot.core.jobs.constraints import constraints_of_step
 from surefoot.protocol.capabilities import Capability
 from surefoot.spec.batch import Context, StepSpec
@@ -41,6 +43,7 @@ def add_aligner(channel, version):
     channel.add("aligner", version, files, depends=["zip"])
 
 
+@pytest.mark.slow
 def test_an_environment_is_solved_and_built_once_and_an_upgrade_reruns_its_steps(sf, channel):
     channel.add("zip", "1", subdir="noarch")
     channel.add("sorter", "1")

@@ -45,6 +45,7 @@ def test_a_job_that_exits_0_because_it_was_cancelled_did_not_succeed(sf):
     assert [(each.reason, each.exit_code) for each in sf.job().attempts] == [("cancelled", 0)]
 
 
+@pytest.mark.slow
 def test_timeouts_hold_while_the_server_is_dead(sf):
     sf.detach("--timeout", "2s", "--shell", POLITE)
     (pid,) = sf.until_words("pids", 1)

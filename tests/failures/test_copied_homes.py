@@ -177,6 +177,7 @@ def test_a_snapshot_with_the_same_inode_number_is_a_copy():
 
 
 @pytest.mark.one_ledger
+@pytest.mark.slow
 def test_a_trial_restore_does_not_stop_the_originals_pool(sf, other, pools, request):
     pools.apply(engine="command", command=CLOUD, server="127.0.0.1", scale={"max": 1})
     start_job(sf, "--pool", "here")

@@ -32,6 +32,7 @@ def server_log(sf):
 @pytest.mark.parametrize(
     "kind", ["tls", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("tcp", "unix"))]
 )
+@pytest.mark.slow
 def test_idle_connections_do_not_keep_clients_or_agents_out(sf, cluster, held, kind):
     flags = ()
     if kind == "tls":

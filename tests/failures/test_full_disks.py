@@ -53,6 +53,7 @@ def reasons(sf, address):
 
 
 @pytest.mark.parametrize("way", WAYS_TO_FILL)
+@pytest.mark.slow
 def test_a_job_that_fills_the_homes_disk_fails_and_frees_its_space(sf, home_disk, way):
     run = ("run", "--grace", "1h", "--retries", 1, "--output", "big", "--shell", WAYS_TO_FILL[way])
     assert "ran out of disk space" in sf(*run, code=1).err

@@ -29,6 +29,7 @@ def test_a_wall_clock_that_jumps_kills_nothing_and_gives_no_negative_duration(sf
     assert sf.json_lines("history", 1)[-1]["event"] == "ended"
 
 
+@pytest.mark.slow
 def test_a_laptops_sleep_loses_no_node_and_kills_no_job(sf):
     sf.configure(node_lost_after="200ms")
     script = "echo $$ >> pids; until [ -e go ]; do echo tick; sleep 0.05; done"

@@ -25,6 +25,7 @@ def server_of(host):
     return server.pid
 
 
+@pytest.mark.slow
 def test_a_clean_stop_passes_the_home_with_its_history_and_cache_to_another_host(sf, hosts):
     ash, oak = (host.sf for host in hosts)
     job = "run", "--output", "out", "--shell", f"{NOTE}; echo hi > out"
@@ -43,6 +44,7 @@ def test_a_clean_stop_passes_the_home_with_its_history_and_cache_to_another_host
     oak("audit")
 
 
+@pytest.mark.slow
 def test_a_killed_server_keeps_the_home_until_it_is_freed_on_its_own_host(sf, hosts):
     ash, oak = (host.sf for host in hosts)
     ash("run", "--", "true")
@@ -61,6 +63,7 @@ def test_a_killed_server_keeps_the_home_until_it_is_freed_on_its_own_host(sf, ho
     assert len(oak.json_lines("status")) == 1
 
 
+@pytest.mark.slow
 def test_after_a_crash_the_command_in_the_message_frees_the_home_and_the_batch_goes_on(sf, hosts):
     ash, oak = (host.sf for host in hosts)
     ash.detach("--shell", f"{NOTE}; {gate()}")
@@ -103,6 +106,7 @@ def test_a_server_stops_if_its_home_is_taken_from_it_and_does_not_release_the_ne
     assert (sf.home / "host").read_text() == "oak\n"
 
 
+@pytest.mark.slow
 def test_a_start_that_fails_and_a_restore_leave_the_home_free(sf, hosts):
     ash, oak = (host.sf for host in hosts)
     ash("server", "run", "--store", sf.write("file", "") / "store", code=3)

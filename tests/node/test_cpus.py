@@ -62,6 +62,7 @@ def test_pinned_jobs_get_different_cpus_with_no_cgroup(sf, two_cpus, settings):
     assert found["state"] == ("ok" if "pin" in settings else "warning")
 
 
+@pytest.mark.slow
 def test_a_quota_holds_a_job_to_its_share_and_leaves_no_cgroup(sf):
     parent = version_1_cpu_parent() or cgroups.usable_parent(set())
     need(parent, "needs a writable CPU cgroup: run as root")

@@ -128,6 +128,7 @@ CACHED = """
 """
 
 
+@pytest.mark.slow
 def test_cached_calls_run_again_only_if_their_code_or_their_values_change(sf, script):
     def run(scale, text=CACHED):
         return script(text, str(scale)), sorted(sf.ran())

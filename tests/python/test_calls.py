@@ -46,6 +46,7 @@ SWEEP = """
 """
 
 
+@pytest.mark.slow
 def test_a_sweep_mixes_commands_and_calls_and_is_then_cached(sf, script):
     sf.write("target", "2.2")
     assert script(SWEEP, "run", "1", "2", "3")[0].startswith("Fit(rate=2.0, loss=0.2")

@@ -234,6 +234,7 @@ def test_deep_and_much_shared_structures_are_digested_to_the_bottom():
     assert nest(1, lambda x: (x,) * 100, 50) != nest(2, lambda x: (x,) * 100, 50)
 
 
+@pytest.mark.slow
 def test_a_graph_of_sets_has_the_digest_of_its_copy():
     nodes = [Node(n) for n in range(30)]
     for node in nodes:

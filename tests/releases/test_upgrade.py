@@ -113,6 +113,7 @@ def test_an_old_agent_works_with_a_keeper_that_it_starts_from_upgraded_files(sf,
 
 
 @pytest.mark.sqlite_only
+@pytest.mark.slow
 def test_a_laptops_server_is_upgraded_under_running_jobs(sf, old):
     sf.configure("cpus: 3")
     batch = start_held_jobs(old, "held")
@@ -128,6 +129,7 @@ def test_a_laptops_server_is_upgraded_under_running_jobs(sf, old):
 
 
 @pytest.mark.one_ledger
+@pytest.mark.slow
 def test_the_old_client_reads_all_that_the_new_server_says(sf, old, cluster):
     cluster.serve()
     cluster.agent("ash", cpus=2)

@@ -168,6 +168,7 @@ def test_a_stale_success_is_never_published(sf, cluster, cut_off):
     assert (sf.job().reason, sf.ran(), (sf.work / "o").exists()) == ("node_lost", ["main/1"], False)
 
 
+@pytest.mark.slow
 def test_loss_ends_a_cancel(sf, cluster):
     cluster.serve(node_lost_after="3s")
     agent = cluster.agent("ash")

@@ -101,6 +101,7 @@ def test_running_work_outlasts_a_restart_of_the_server_and_a_mistake_in_nginx(sf
     assert (sf.read("out"), len(sf.words("record")), agent.poll()) == ("done\n", 1, None)
 
 
+@pytest.mark.slow
 def test_a_quiet_job_outlasts_the_proxys_idle_timeout(sf, cluster, nginx):
     nginx.start(without=["proxy_read_timeout"], extra="proxy_read_timeout 1500ms;")
     cluster.serve(node_lost_after="4s")  # That gives a heartbeat every half second.

@@ -29,12 +29,14 @@ def site():
 
 
 @pytest.mark.one_ledger
+@pytest.mark.slow
 def test_a_busy_server_and_a_broken_download_cost_a_job_no_retry(sf, site):
     site.answers = [BUSY, OK, BUSY, OK[:-2]]
     assert sf("run", "--input", site.url, *CAT).out == "data\n"
     assert (site.answers, len(sf.job().attempts)) == ([], 1)
 
 
+@pytest.mark.slow
 def test_retries_cover_the_lookup_and_the_download_on_a_remote_node(sf, cluster, site):
     cluster.serve()
     cluster.agent("ash")
@@ -44,6 +46,7 @@ def test_retries_cover_the_lookup_and_the_download_on_a_remote_node(sf, cluster,
     assert sf("history", 1).out.count("403 Forbidden; trying again") == 2
 
 
+@pytest.mark.slow
 def test_each_step_looks_up_a_url_as_often_as_its_own_retries_allow(sf, site):
     site.answers = [REFUSED] * 3
     text = f"""

@@ -29,6 +29,7 @@ def test_two_servers_started_at_once_leave_one(sf):
     sf.finish(winner)
 
 
+@pytest.mark.slow
 def test_a_server_exits_when_idle_but_not_before(sf):
     sf.configure(idle_exit="1s")
     sf.detach("--retries", 1, "--retry-delay", "2s", "--shell", "echo ran >> record; exit 1")

@@ -19,6 +19,7 @@ def assert_each_second_fired_once(sf):
     assert times == [times[0] + n for n in range(len(times))]
 
 
+@pytest.mark.slow
 def test_each_time_fires_once_across_kills_of_the_server(sf):
     sf(
         "schedule",
@@ -59,6 +60,7 @@ def test_each_time_fires_once_across_a_failover(sf, cluster, postgres):
     assert_each_second_fired_once(sf)
 
 
+@pytest.mark.slow
 def test_a_schedule_runs_from_its_snapshot_which_gc_keeps_and_overlaps_follow_the_rule(sf):
     sf.write("in", "then")
     job = "--input", "in", "--output", "o", "--shell", f"cat in >> $WORK/seen; {gate()}; touch o"

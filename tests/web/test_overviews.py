@@ -61,6 +61,7 @@ def test_search_takes_its_text_literally_and_pages(sf):
     assert (ids(project="lab"), ids(owner="nobody"), ids(before=3)) == ([2], [], [2, 1])
 
 
+@pytest.mark.slow
 def test_a_jobs_cpu_and_memory_are_traced_while_it_runs(sf):
     burn = "x = bytearray(b'1') * (80 << 20)\nwhile True: pass"
     sf.detach("--", "python3", "-c", burn)

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 ROOT = Path(__file__).parents[2]
 
 
+@pytest.mark.slow
 def test_the_schema_accepts_the_examples_and_refuses_mistakes(sf):
     schema = json.loads(sf("schema").out)
     jsonschema.Draft202012Validator.check_schema(schema)
