@@ -4,7 +4,7 @@
 a step whose jobs have all started, and to give another ending to a job that is already stopping.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from surefoot.core.jobs.control import Target, follows_from_failure, is_being_ended, is_spared
 from surefoot.core.model.statuses import OMITTED_BY_USER, JobStatus
@@ -40,6 +40,12 @@ def actions_across_batches(state: JobState) -> list[Action]:
         for action, states in STATES_CHANGED.items()
         if state in states and action not in FOR_WHOLE_STEPS
     ]
+
+
+def actions_for_any(actions_of_each: Iterable[Iterable[Action]]) -> list[Action]:
+    """List the actions that apply to at least one batch or job, in the order of their buttons."""
+    offered = {action for actions in actions_of_each for action in actions}
+    return [action for action in STATES_CHANGED if action in offered]
 
 
 def action_within_batch(state: JobState, reason: Reason | None) -> Action | None:

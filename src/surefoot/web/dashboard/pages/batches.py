@@ -3,7 +3,7 @@
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from surefoot.core.jobs.useful_actions import STATES_CHANGED
+from surefoot.core.jobs.useful_actions import actions_for_any
 from surefoot.protocol.addresses import parse_address
 from surefoot.protocol.overviews import Found, Overview, OverviewQuery, SearchQuery
 from surefoot.protocol.results import Results
@@ -25,14 +25,13 @@ _RESULTS_SHOWN = 3
 async def search(context: RequestContext) -> Response:
     query = context.query(SearchQuery)
     found = await context.api.get("search", Found, **asdict(query))
-    offered = {action for actions in found.actions.values() for action in actions}
     return context.page(
         "batches",
         LIVE_REFRESH_SECONDS,
         found=found,
         query=query,
         is_filtered=query != SearchQuery(),
-        actions=[action for action in STATES_CHANGED if action in offered],
+        actions=actions_for_any(found.actions.values()),
     )
 
 

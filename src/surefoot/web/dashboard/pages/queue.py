@@ -5,7 +5,11 @@ import time
 from msgspec.structs import asdict
 from starlette.responses import Response
 
-from surefoot.core.jobs.useful_actions import STATES_CHANGED, actions_across_batches
+from surefoot.core.jobs.useful_actions import (
+    STATES_CHANGED,
+    actions_across_batches,
+    actions_for_any,
+)
 from surefoot.errors import BadInput
 from surefoot.protocol.selection import SelectionPage, SelectionQuery
 from surefoot.protocol.states import UNFINISHED, Action
@@ -32,7 +36,6 @@ async def jobs(context: RequestContext) -> Response:
     actions_by_job = {
         job.id: actions_across_batches(job.state) for job in page.jobs if job.may_steer
     }
-    offered = {action for actions in actions_by_job.values() for action in actions}
     return context.page(
         "queue",
         refresh_seconds(is_live),
@@ -44,7 +47,7 @@ async def jobs(context: RequestContext) -> Response:
         problem=problem,
         wider_name=_wider_name(filters.name),
         selectable={job for job, actions in actions_by_job.items() if actions},
-        actions_for_selected=[action for action in STATES_CHANGED if action in offered],
+        actions_for_selected=actions_for_any(actions_by_job.values()),
         actions_for_all=_actions_for_all(
             filters, page, has_other_pages=bool(cursor or page.cursor)
         ),
